@@ -1,0 +1,4 @@
+add_subdirectory(base)
+add_subdirectory(text)
+add_subdirectory(checkpoint)
+add_subdirectory(hub)

@@ -1,0 +1,148 @@
+#include "engine/base/flags.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <iostream>
+#include <iterator>
+#include <type_traits>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "engine/base/files.h"
+#include "engine/base/log.h"
+
+namespace sluice {
+namespace {
+
+constexpr int kUsageError = 2;
+
+std::string& LogLevelFlag() {
+  static std::string level = "info";
+  return level;
+}
+
+// Reads --config: a YAML map from flag names, without their dashes, to values or lists.
+class YamlConfig : public CLI::ConfigBase {
+ public:
+  std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
+    std::vector<CLI::ConfigItem> items;
+    try {
+      const YAML::Node root = YAML::Load(input);
+      if (!root.IsMap() && !root.IsNull()) {
+        throw CLI::ConfigError("--config: the file must hold lines such as \"port: 8000\"");
+      }
+      for (const auto& entry : root) {
+        if (!entry.second.IsNull()) items.push_back(Item(entry.first.Scalar(), entry.second));
+      }
+    } catch (const YAML::Exception& error) {
+      throw CLI::ConfigError(std::string("--config: ") + error.what());
+    }
+    return items;
+  }
+
+ private:
+  static CLI::ConfigItem Item(const std::string& key, const YAML::Node& value) {
+    CLI::ConfigItem item;
+    item.name = key;
+    std::ranges::replace(item.name, '_', '-');
+    item.inputs = value.IsSequence() ? value.as<std::vector<std::string>>()
+                                     : std::vector{value.as<std::string>()};
+    return item;
+  }
+};
+
+CLI::Validator InRange(Flag::Range range) {
+  const auto check = [range](const std::string& text) {
+    double value = 0;
+    if (absl::SimpleAtod(text, &value) && value >= range.min && value <= range.max) {
+      return std::string();
+    }
+    return absl::StrFormat("\"%s\" is not a number from %.15g to %.15g", text, range.min,
+                           range.max);
+  };
+  return {check, ""};
+}
+
+void AddFlag(CLI::App& app, const Flag& flag) {
+  const auto add = [&]<typename T>(T* target) {
+    if constexpr (std::is_same_v<T, bool>) {
+      return app.add_flag(flag.name, *target, flag.help);
+    } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+      return app.add_option(flag.name, *target, flag.help);
+    } else {
+      CLI::Option* option = app.add_option(flag.name, *target, flag.help)->capture_default_str();
+      return flag.name.starts_with('-') ? option->take_last() : option;
+    }
+  };
+  CLI::Option* option = std::visit(add, flag.target);
+  if (flag.range) option->check(InRange(*flag.range));
+  if (!flag.choices.empty()) option->check(CLI::IsMember(flag.choices));
+  if (!flag.environment.empty()) option->envname(flag.environment);
+}
+
+std::vector<std::string> ValuesOf(const bool* value) { return {*value ? "true" : "false"}; }
+std::vector<std::string> ValuesOf(const std::vector<std::string>* values) { return *values; }
+std::vector<std::string> ValuesOf(const std::string* value) {
+  if (value->empty()) return {};
+  return {*value};
+}
+std::vector<std::string> ValuesOf(const std::optional<int>* value) {
+  if (!*value) return {};
+  return {std::to_string(**value)};
+}
+std::vector<std::string> ValuesOf(const double* value) {
+  return {absl::StrFormat("%.17g", *value)};
+}
+std::vector<std::string> ValuesOf(const std::integral auto* value) {
+  return {std::to_string(*value)};
+}
+
+}  // namespace
+
+std::optional<int> ParseCommandLine(const Command& command, std::span<char* const> arguments) {
+  CLI::App app(command.description, command.name);
+  for (const Flag& flag : command.flags) AddFlag(app, flag);
+  AddFlag(app, {.name = "--log-level",
+                .target = &LogLevelFlag(),
+                .help = "Hide log lines below this level",
+                .choices = {"debug", "info", "warning", "error"}});
+  app.set_config("--config", "", "YAML file of flag names and values; flags win");
+  app.config_formatter(std::make_shared<YamlConfig>());
+  app.allow_config_extras(CLI::config_extras_mode::error);
+  app.set_version_flag("--version", "sluice " SLUICE_VERSION);
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    constexpr std::string_view kUnknownKey = "INI was not able to parse ";
+    std::string reason = error.what();
+    if (reason.starts_with(kUnknownKey)) {
+      reason.replace(0, kUnknownKey.size(), "--config: no flag is named --");
+    }
+    std::cerr << command.name << ": " << reason << "\nRun \"" << command.name
+              << " --help\" for the flags.\n";
+    return kUsageError;
+  }
+  InitLogging(command.name, LogLevelFlag());
+  return std::nullopt;
+}
+
+std::vector<std::string> ToArguments(const Flags& flags) {
+  std::vector<std::string> arguments;
+  for (const Flag& flag : flags) {
+    const auto values =
+        std::visit([](const auto* target) { return ValuesOf(target); }, flag.target);
+    for (const std::string& value : values)
+      arguments.push_back(absl::StrCat(flag.name, "=", value));
+  }
+  return arguments;
+}
+
+const std::string& ParsedLogLevel() { return LogLevelFlag(); }
+
+}  // namespace sluice

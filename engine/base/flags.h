@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace sluice {
+
+// One command-line option, bound to the variable that receives it. The variable's value before
+// parsing is the default.
+struct Flag {
+  struct Range {
+    double min;
+    double max;
+  };
+
+  std::string name;  // "--port", or "model" for a positional argument.
+  std::variant<bool*, int*, int64_t*, double*, std::string*, std::optional<int>*,
+               std::vector<std::string>*>
+      target;
+  std::string help;
+  std::optional<Range> range;        // Numbers only; inclusive.
+  std::vector<std::string> choices;  // Strings only.
+  std::string environment;           // A variable that is read when the flag is absent.
+};
+
+using Flags = std::vector<Flag>;
+
+struct Command {
+  std::string name;  // As typed: "sluice serve".
+  std::string description;
+  Flags flags;
+};
+
+// Fills the flags' variables from `arguments` and from the YAML file of --config (flags win), and
+// starts logging at --log-level. Returns the exit code if the program should end, having printed
+// the help, the version or an error.
+std::optional<int> ParseCommandLine(const Command& command, std::span<char* const> arguments);
+
+// Arguments that give another process the flags' present values.
+std::vector<std::string> ToArguments(const Flags& flags);
+
+// The --log-level that ParseCommandLine saw.
+const std::string& ParsedLogLevel();
+
+}  // namespace sluice

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <initializer_list>
+
+namespace sluice {
+
+// Blocks `signals` for WaitForSignal and ignores SIGPIPE. Call it before any thread starts.
+void BlockSignals(std::initializer_list<int> signals);
+
+// Returns the first of the blocked `signals` to arrive.
+int WaitForSignal(std::initializer_list<int> signals);
+
+}  // namespace sluice

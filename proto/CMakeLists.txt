@@ -1,0 +1,21 @@
+set(generated_dir ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated_dir})
+set(generated_sources)
+
+foreach(name worker)
+  set(proto ${CMAKE_CURRENT_SOURCE_DIR}/sluice/v1/${name}.proto)
+  set(stem ${generated_dir}/sluice/v1/${name})
+  add_custom_command(
+    OUTPUT ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated_dir}
+            --grpc_out=${generated_dir} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${proto}
+    DEPENDS ${proto})
+  list(APPEND generated_sources ${stem}.pb.cc ${stem}.grpc.pb.cc)
+endforeach()
+
+sluice_library(proto
+  SOURCES ${generated_sources} transport.cc
+  PUBLIC sluice_base PkgConfig::grpc protobuf::libprotobuf
+  PRIVATE ${GRPC_REFLECTION_LIBRARY})
+target_include_directories(sluice_proto SYSTEM PUBLIC ${generated_dir})
+set_source_files_properties(${generated_sources} PROPERTIES COMPILE_OPTIONS -O1)

@@ -1,0 +1,40 @@
+// gRPC settings that both ends of a connection must agree on.
+#pragma once
+
+#include <grpcpp/channel.h>
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/server.h>
+#include <grpcpp/support/status.h>
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace sluice {
+
+// Room for the largest tokenizer and for a long prompt's log-probabilities.
+inline constexpr int kMaxGrpcMessageBytes = 256 << 20;
+
+struct GrpcServer {
+  std::unique_ptr<grpc::Server> server;
+  int port = 0;
+};
+
+// Serves `service` with standard health and reflection. Health starts as NOT_SERVING, for the
+// server and for `service_name`. Port 0 takes a free one; a port in use is an error that names
+// --grpc-port.
+absl::StatusOr<GrpcServer> StartGrpcServer(const std::string& host, int port,
+                                           grpc::Service& service, const std::string& service_name,
+                                           int max_request_bytes = kMaxGrpcMessageBytes);
+
+// A channel with its own connection, which ignores proxy variables and reconnects within a second.
+std::shared_ptr<grpc::Channel> OpenGrpcChannel(const std::string& address);
+
+// "host:port", with an IPv6 host in brackets.
+std::string JoinHostPort(const std::string& host, int port);
+
+grpc::Status ToGrpcStatus(const absl::Status& status);
+absl::Status FromGrpcStatus(const grpc::Status& status);
+
+}  // namespace sluice

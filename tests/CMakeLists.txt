@@ -1,0 +1,10 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(rapidcheck CONFIG REQUIRED)
+include(GoogleTest)
+
+sluice_library(test_support SOURCES support/test_files.cc PUBLIC sluice_base GTest::gmock)
+target_compile_definitions(sluice_test_support PRIVATE SLUICE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+foreach(folder base bench chat engine hub kernels router text)
+  add_subdirectory(${folder})
+endforeach()
