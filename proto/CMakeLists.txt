@@ -2,7 +2,7 @@ set(generated_dir ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated_dir})
 set(generated_sources)
 
-foreach(name worker)
+foreach(name inference worker)
   set(proto ${CMAKE_CURRENT_SOURCE_DIR}/sluice/v1/${name}.proto)
   set(stem ${generated_dir}/sluice/v1/${name})
   add_custom_command(
