@@ -1,7 +1,7 @@
 sluice_library(base
   SOURCES check.cc files.cc flags.cc json.cc log.cc machine.cc sampling_params.cc sha256.cc signals.cc
   PUBLIC absl::status absl::statusor absl::strings absl::str_format absl::flat_hash_map
-         absl::flat_hash_set absl::cleanup nlohmann_json::nlohmann_json Threads::Threads
+         absl::flat_hash_set absl::cleanup absl::function_ref nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE CLI11::CLI11 OpenSSL::Crypto PkgConfig::yaml_cpp spdlog::spdlog)
 set_source_files_properties(flags.cc PROPERTIES
   COMPILE_DEFINITIONS SLUICE_VERSION="${PROJECT_VERSION}" COMPILE_OPTIONS -O0)

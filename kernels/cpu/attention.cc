@@ -1,0 +1,271 @@
+#include "kernels/cpu/attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/base/status.h"
+#include "kernels/cpu/arithmetic.h"
+
+namespace sluice::cpu {
+namespace {
+
+constexpr int kChunkRows = 2 * kQueryTile;
+// Queries that meet a segment while it is in cache.
+constexpr int kPassQueries = 8 * kQueryTile;
+constexpr int kStatesPerThread = kPassQueries + kQueryTile;
+constexpr int kSplitStates = 8192;
+constexpr int kTasksPerThread = 4;
+
+int PaddedDim(int head_dim) { return RoundUp(head_dim, 16); }
+
+size_t HeadBlockBytes(const KvShape& shape) {
+  return SizeOf(shape.dtype) * kBlockTokens * (shape.head_dim + PaddedDim(shape.head_dim));
+}
+
+// [layer][block][head], each as SegmentAttention describes.
+struct PagedKvCache : KvCache {
+  Pages storage;
+};
+
+std::byte* HeadBlock(const KvCache& cache, int layer, BlockId block, int head) {
+  const KvShape& shape = cache.shape;
+  const size_t index = (static_cast<size_t>(layer) * shape.blocks + block) * shape.kv_heads + head;
+  return static_cast<const PagedKvCache&>(cache).storage.data() + index * HeadBlockBytes(shape);
+}
+
+template <typename Element>
+void StoreHead(const KvShape& shape, const float* key, const float* value, int slot,
+               std::byte* block) {
+  auto* keys = reinterpret_cast<Element*>(block);
+  Element* values = keys + shape.head_dim * kBlockTokens + slot * PaddedDim(shape.head_dim);
+  // The value's place serves to encode the key before it is spread out.
+  EncodeFloats(shape.dtype, key, shape.head_dim, values);
+  for (int d = 0; d < shape.head_dim; ++d) keys[d * kBlockTokens + slot] = values[d];
+  EncodeFloats(shape.dtype, value, shape.head_dim, values);
+}
+
+// Extends `folded` by the segment that follows it.
+void Fold(const SoftmaxState& next, int head_dim, SoftmaxState& folded) {
+  if (next.total == 0) return;
+  const float best = std::max(folded.best, next.best);
+  const float old_scale = std::exp(folded.best - best);
+  const float new_scale = std::exp(next.best - best);
+  folded.best = best;
+  folded.total = folded.total * old_scale + next.total * new_scale;
+  for (int d = 0; d < head_dim; ++d) {
+    folded.sum[d] = folded.sum[d] * old_scale + next.sum[d] * new_scale;
+  }
+}
+
+}  // namespace
+
+uint64_t PagedKvBytes(const KvShape& shape) {
+  return HeadBlockBytes(shape) * shape.layers * shape.blocks * shape.kv_heads;
+}
+
+absl::StatusOr<std::unique_ptr<KvCache>> NewPagedKvCache(const KvShape& shape) {
+  if (shape.dtype == DType::kBFloat16) {
+    return InvalidArgument("the CPU keeps keys and values in float32 or float16, not bfloat16");
+  }
+  auto cache = std::make_unique<PagedKvCache>();
+  cache->shape = shape;
+  ASSIGN_OR_RETURN(cache->storage, Pages::Allocate(PagedKvBytes(shape)));
+  return cache;
+}
+
+// The queries of one chunk that read one KV head, numbered row by row.
+class AttentionOps::Queries {
+ public:
+  Queries(const AttentionOps& ops, int task, const Tensor& qkv, const KvCache& cache, int layer)
+      : kernels_(ops.kernels_),
+        chunk_(ops.chunks_[task / cache.shape.kv_heads]),
+        head_(task % cache.shape.kv_heads),
+        group_(cache.shape.query_heads / cache.shape.kv_heads),
+        qkv_(qkv),
+        cache_(cache),
+        layer_(layer) {}
+
+  int count() const { return chunk_.rows * group_; }
+  int segments() const { return chunk_.segments(); }
+
+  // Fills states[0] to states[end - begin - 1] for the queries in [begin, end), at most a tile.
+  void Attend(int begin, int end, int segment, SoftmaxState* states) const {
+    const KvShape& shape = cache_.shape;
+    SegmentAttention tile = {.dtype = shape.dtype,
+                             .head_dim = shape.head_dim,
+                             .padded_dim = PaddedDim(shape.head_dim),
+                             .scale = 1 / std::sqrt(static_cast<float>(shape.head_dim)),
+                             .count = end - begin,
+                             .states = states};
+    for (int i = 0; i < tile.count; ++i) {
+      const int length = chunk_.first_position + (begin + i) / group_ + 1;
+      tile.queries[i] = Place(qkv_, begin + i);
+      tile.visible[i] = std::clamp(length - segment * kSegmentTokens, 0, kSegmentTokens);
+      states[i].total = 0;
+    }
+    const int blocks = BlocksFor(tile.visible[tile.count - 1]);
+    for (int i = 0; i < blocks; ++i) {
+      const BlockId block = chunk_.slice->blocks[segment * kSegmentBlocks + i];
+      tile.blocks[i] = HeadBlock(cache_, layer_, block, head_);
+    }
+    if (blocks > 0) kernels_.attend(tile);
+  }
+
+  void Finish(int query, const SoftmaxState& folded, Tensor& out) const {
+    float* result = Place(out, query);
+    const float scale = 1 / folded.total;
+    for (int d = 0; d < cache_.shape.head_dim; ++d) result[d] = folded.sum[d] * scale;
+  }
+
+ private:
+  float* Place(const Tensor& tensor, int query) const {
+    return RowOf(tensor, chunk_.first_row + query / group_) +
+           (head_ * group_ + query % group_) * cache_.shape.head_dim;
+  }
+
+  const KernelTable& kernels_;
+  const Chunk& chunk_;
+  const int head_;
+  const int group_;
+  const Tensor& qkv_;
+  const KvCache& cache_;
+  const int layer_;
+};
+
+absl::Status AttentionOps::Reserve(const WorkLimits& limits) {
+  chunks_.reserve(limits.rows);
+  ASSIGN_OR_RETURN(rotations_, Pages::Allocate(sizeof(float) * limits.rows * limits.head_dim));
+  states_.resize(std::max(kSplitStates, kStatesPerThread * pool_.threads()));
+  const size_t padded_dim = PaddedDim(limits.head_dim);
+  ASSIGN_OR_RETURN(state_sums_, Pages::Allocate(sizeof(float) * padded_dim * states_.size()));
+  for (size_t i = 0; i < states_.size(); ++i) {
+    states_[i].sum = state_sums_.data<float>() + i * padded_dim;
+  }
+  return absl::OkStatus();
+}
+
+void AttentionOps::SetBatch(const Batch& batch) {
+  rows_ = static_cast<int>(batch.tokens.size());
+  rotations_of_ = nullptr;
+  chunks_.clear();
+  for (const SequenceSlice& slice : batch.sequences) {
+    for (int done = 0; done < slice.rows; done += kChunkRows) {
+      chunks_.push_back({&slice, slice.first_row + done, std::min(kChunkRows, slice.rows - done),
+                         slice.first_position + done});
+    }
+  }
+  std::ranges::sort(chunks_, std::greater(), [](const Chunk& chunk) {
+    return int64_t{chunk.rows} * (chunk.first_position + chunk.rows);
+  });
+}
+
+void AttentionOps::FillRotations(const Tensor& frequencies) {
+  const int pairs = frequencies.cols;
+  for (const Chunk& chunk : chunks_) {
+    for (int i = 0; i < chunk.rows; ++i) {
+      float* cosines = rotations_.data<float>() + (chunk.first_row + i) * 2 * pairs;
+      for (int pair = 0; pair < pairs; ++pair) {
+        const float angle =
+            static_cast<float>(chunk.first_position + i) * RowOf(frequencies, 0)[pair];
+        cosines[pair] = std::cos(angle);
+        cosines[pairs + pair] = std::sin(angle);
+      }
+    }
+  }
+  rotations_of_ = &frequencies;
+}
+
+void AttentionOps::RopeAndStoreKv(Tensor& qkv, const Tensor& frequencies, KvCache& cache,
+                                  int layer) {
+  if (rotations_of_ != &frequencies) FillRotations(frequencies);
+  const KvShape& shape = cache.shape;
+  const int pairs = frequencies.cols;
+  const auto store = shape.dtype == DType::kFloat32 ? StoreHead<float> : StoreHead<uint16_t>;
+  pool_.Run(static_cast<int>(chunks_.size()), [&](int task, int) {
+    const Chunk& chunk = chunks_[task];
+    for (int i = 0; i < chunk.rows; ++i) {
+      float* row = RowOf(qkv, chunk.first_row + i);
+      const float* cosines = rotations_.data<float>() + (chunk.first_row + i) * 2 * pairs;
+      for (int head = 0; head < shape.query_heads + shape.kv_heads; ++head) {
+        kernels_.rotate(cosines, cosines + pairs, pairs, row + head * shape.head_dim);
+      }
+      const int position = chunk.first_position + i;
+      const BlockId block = chunk.slice->blocks[position / kBlockTokens];
+      for (int head = 0; head < shape.kv_heads; ++head) {
+        const float* key = row + (shape.query_heads + head) * shape.head_dim;
+        store(shape, key, key + shape.kv_heads * shape.head_dim, position % kBlockTokens,
+              HeadBlock(cache, layer, block, head));
+      }
+    }
+  });
+}
+
+void AttentionOps::PagedAttention(const Tensor& qkv, const KvCache& cache, int layer, Tensor& out) {
+  int segments = 0;
+  for (const Chunk& chunk : chunks_) segments = std::max(segments, chunk.segments());
+  const bool few_tasks =
+      std::ssize(chunks_) * cache.shape.kv_heads < kTasksPerThread * pool_.threads();
+  const bool states_fit = int64_t{rows_} * cache.shape.query_heads * segments <= kSplitStates;
+  if (segments > 1 && few_tasks && states_fit) {
+    AttendSplit(qkv, cache, layer, segments, out);
+  } else {
+    AttendWhole(qkv, cache, layer, out);
+  }
+}
+
+void AttentionOps::AttendWhole(const Tensor& qkv, const KvCache& cache, int layer, Tensor& out) {
+  pool_.Run(static_cast<int>(chunks_.size()) * cache.shape.kv_heads, [&](int task, int thread) {
+    const Queries queries(*this, task, qkv, cache, layer);
+    SoftmaxState* folded = &states_[thread * kStatesPerThread];
+    SoftmaxState* next = folded + kPassQueries;
+    for (int first = 0; first < queries.count(); first += kPassQueries) {
+      const int last = std::min(first + kPassQueries, queries.count());
+      for (int segment = 0; segment < queries.segments(); ++segment) {
+        for (int begin = first; begin < last; begin += kQueryTile) {
+          const int end = std::min(begin + kQueryTile, last);
+          queries.Attend(begin, end, segment, segment == 0 ? folded + (begin - first) : next);
+          for (int query = begin; segment > 0 && query < end; ++query) {
+            Fold(next[query - begin], cache.shape.head_dim, folded[query - first]);
+          }
+        }
+      }
+      for (int query = first; query < last; ++query) {
+        queries.Finish(query, folded[query - first], out);
+      }
+    }
+  });
+}
+
+void AttentionOps::AttendSplit(const Tensor& qkv, const KvCache& cache, int layer, int segments,
+                               Tensor& out) {
+  const KvShape& shape = cache.shape;
+  const int tasks = static_cast<int>(chunks_.size()) * shape.kv_heads;
+  // States lie as [segment][chunk, by its rows][KV head][query].
+  const auto states_of = [&](int task, int segment) {
+    const Chunk& chunk = chunks_[task / shape.kv_heads];
+    const int queries = chunk.rows * shape.query_heads / shape.kv_heads;
+    return &states_[(segment * rows_ + chunk.first_row) * shape.query_heads +
+                    task % shape.kv_heads * queries];
+  };
+  pool_.Run(tasks * segments, [&](int index, int) {
+    const int task = index % tasks;
+    const int segment = index / tasks;
+    const Queries queries(*this, task, qkv, cache, layer);
+    for (int begin = 0; begin < queries.count(); begin += kQueryTile) {
+      const int end = std::min(begin + kQueryTile, queries.count());
+      queries.Attend(begin, end, segment, states_of(task, segment) + begin);
+    }
+  });
+  pool_.Run(tasks, [&](int task, int) {
+    const Queries queries(*this, task, qkv, cache, layer);
+    for (int query = 0; query < queries.count(); ++query) {
+      SoftmaxState& folded = states_of(task, 0)[query];
+      for (int segment = 1; segment < segments; ++segment) {
+        Fold(states_of(task, segment)[query], shape.head_dim, folded);
+      }
+      queries.Finish(query, folded, out);
+    }
+  });
+}
+
+}  // namespace sluice::cpu

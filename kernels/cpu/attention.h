@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "kernels/cpu/kernel_table.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/host_memory.h"
+
+namespace sluice::cpu {
+
+uint64_t PagedKvBytes(const KvShape& shape);
+absl::StatusOr<std::unique_ptr<KvCache>> NewPagedKvCache(const KvShape& shape);
+
+// RopeAndStoreKv and PagedAttention. All queries of a GQA group share each read of K and V.
+class AttentionOps {
+ public:
+  AttentionOps(const KernelTable& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool) {}
+
+  absl::Status Reserve(const WorkLimits& limits);
+  void SetBatch(const Batch& batch);
+
+  void RopeAndStoreKv(Tensor& qkv, const Tensor& frequencies, KvCache& cache, int layer);
+  void PagedAttention(const Tensor& qkv, const KvCache& cache, int layer, Tensor& out);
+
+ private:
+  // Some rows of one sequence. With a KV head it makes a task.
+  struct Chunk {
+    const SequenceSlice* slice = nullptr;
+    int first_row = 0;
+    int rows = 0;
+    int first_position = 0;
+
+    int segments() const { return (first_position + rows - 1) / kSegmentTokens + 1; }
+  };
+  class Queries;
+
+  void FillRotations(const Tensor& frequencies);
+  // Each task folds all segments of its queries.
+  void AttendWhole(const Tensor& qkv, const KvCache& cache, int layer, Tensor& out);
+  // Each task takes one segment, which spreads a few long sequences over the threads. The same
+  // segments are folded in the same order, so the bits are those of AttendWhole.
+  void AttendSplit(const Tensor& qkv, const KvCache& cache, int layer, int segments, Tensor& out);
+
+  const KernelTable& kernels_;
+  ThreadPool& pool_;
+
+  int rows_ = 0;
+  std::vector<Chunk> chunks_;  // Costliest first.
+  Pages rotations_;            // For each row, cosines then sines.
+  const Tensor* rotations_of_ = nullptr;
+  Pages state_sums_;
+  std::vector<SoftmaxState> states_;
+};
+
+}  // namespace sluice::cpu

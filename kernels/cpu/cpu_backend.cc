@@ -1,0 +1,126 @@
+#include <algorithm>
+#include <vector>
+
+#include "engine/base/machine.h"
+#include "engine/base/status.h"
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/linear.h"
+#include "kernels/cpu/packed_weight.h"
+#include "kernels/cpu/sampler.h"
+#include "kernels/devices.h"
+
+namespace sluice {
+namespace cpu {
+namespace {
+
+class CpuBackend : public HostBackend {
+ public:
+  CpuBackend(const KernelTable& kernels, int threads)
+      : kernels_(kernels),
+        pool_(threads),
+        packer_(kernels.panel_rows, pool_),
+        linear_(kernels, pool_),
+        attention_(kernels, pool_) {}
+
+  std::string Description() const override {
+    return Message("CPU (", kernels_.name, ", ", pool_.threads(),
+                   pool_.threads() == 1 ? " thread)" : " threads)");
+  }
+
+  std::string Numerics() const override {
+    return kernels_.fused_multiply_add ? "cpu-fma" : "cpu-unfused";
+  }
+
+  uint64_t KvBytes(const KvShape& shape) const override { return PagedKvBytes(shape); }
+
+  absl::StatusOr<std::unique_ptr<Weight>> LoadWeight(const MatrixSource& source) override {
+    return packer_.Pack(source);
+  }
+
+  absl::StatusOr<std::unique_ptr<KvCache>> NewKvCache(const KvShape& shape) override {
+    return NewPagedKvCache(shape);
+  }
+
+  absl::Status Reserve(const WorkLimits& limits) override {
+    RETURN_IF_ERROR(linear_.Reserve(limits));
+    RETURN_IF_ERROR(attention_.Reserve(limits));
+    samplers_.clear();
+    for (int i = 0; i < pool_.threads(); ++i) samplers_.emplace_back(kernels_, limits.vocab_size);
+    return absl::OkStatus();
+  }
+
+  void SetBatch(const Batch& batch) override {
+    tokens_ = batch.tokens;
+    attention_.SetBatch(batch);
+  }
+
+  void Embed(const Weight& table, Tensor& out) override {
+    ForEachRow(static_cast<int>(tokens_.size()), [&](int row) {
+      static_cast<const PackedWeight&>(table).DecodeRow(tokens_[row], RowOf(out, row));
+    });
+  }
+
+  void AddNorm(int rows, const Tensor* delta, Tensor& residual, const Tensor& gain, float epsilon,
+               Tensor& out) override {
+    ForEachRow(rows, [&](int row) {
+      kernels_.add_norm(delta ? RowOf(*delta, row) : nullptr, RowOf(residual, row), RowOf(gain, 0),
+                        epsilon, out.cols, RowOf(out, row));
+    });
+  }
+
+  void Linear(int rows, const Tensor& x, std::span<const Projection> projections,
+              Tensor& out) override {
+    linear_.Linear(rows, x, projections, out);
+  }
+
+  void GatedLinear(int rows, const Tensor& x, const Projection& gate, const Projection& up,
+                   Tensor& out) override {
+    linear_.GatedLinear(rows, x, gate, up, out);
+  }
+
+  void RopeAndStoreKv(Tensor& qkv, const Tensor& frequencies, KvCache& cache, int layer) override {
+    attention_.RopeAndStoreKv(qkv, frequencies, cache, layer);
+  }
+
+  void PagedAttention(const Tensor& qkv, const KvCache& cache, int layer, Tensor& out) override {
+    attention_.PagedAttention(qkv, cache, layer, out);
+  }
+
+  void Sample(const Tensor& logits, int usable_tokens, std::span<const SampleTask> tasks,
+              std::span<SampleResult> results) override {
+    pool_.Run(static_cast<int>(tasks.size()), [&](int row, int thread) {
+      const std::span<const float> values(RowOf(logits, row), logits.cols);
+      results[row] = samplers_[thread].Sample(values, usable_tokens, tasks[row]);
+    });
+  }
+
+ private:
+  template <typename Visit>
+  void ForEachRow(int rows, const Visit& visit) {
+    constexpr int kRowsPerTask = 8;
+    pool_.Run(DivideUp(rows, kRowsPerTask), [&](int task, int) {
+      const int end = std::min((task + 1) * kRowsPerTask, rows);
+      for (int row = task * kRowsPerTask; row < end; ++row) visit(row);
+    });
+  }
+
+  const KernelTable& kernels_;
+  ThreadPool pool_;
+  WeightPacker packer_;
+  LinearOps linear_;
+  AttentionOps attention_;
+  std::vector<Sampler> samplers_;
+  std::span<const TokenId> tokens_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+absl::StatusOr<std::unique_ptr<Backend>> NewCpuBackend(const CpuOptions& options) {
+  ASSIGN_OR_RETURN(const cpu::KernelTable* kernels, cpu::SelectKernels(options.isa));
+  return std::make_unique<cpu::CpuBackend>(*kernels,
+                                           options.threads > 0 ? options.threads : UsableCores());
+}
+
+}  // namespace sluice

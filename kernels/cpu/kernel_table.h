@@ -1,0 +1,85 @@
+// The single-threaded inner loops of one instruction set. Plain data only: this header is compiled
+// for every set, and an inline function here could reach a processor that cannot run it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/base/kv_blocks.h"
+#include "kernels/dtype.h"
+
+namespace sluice::cpu {
+
+// Consecutive panels of a packed weight times consecutive tiles of packed tokens.
+//
+// A panel holds KernelTable::panel_rows rows as [depth][panel_rows]. A tile holds at most
+// KernelTable::tile_tokens tokens as [depth][its tokens]. Each output is one chain of
+// multiply-adds in depth order, so no choice of tiles or panels can change its bits.
+struct PanelProduct {
+  DType dtype;
+  const std::byte* weights;
+  int panels;
+  int depth;
+  const float* inputs;     // All tiles; the one that starts at token t is at t * depth.
+  const int* tile_starts;  // [tiles + 1]
+  int tiles;
+  float* out;  // [tokens of these tiles][panels * panel_rows]
+};
+
+// Attention is computed over fixed ranges of absolute positions, which are then folded in order.
+inline constexpr int kSegmentTokens = 256;
+inline constexpr int kSegmentBlocks = kSegmentTokens / kBlockTokens;
+inline constexpr int kQueryTile = 6;
+
+// Softmax-weighted values over some positions, not yet divided by the total weight.
+struct SoftmaxState {
+  float best;   // The highest score; weights are relative to it.
+  float total;  // 0 where no position was visible.
+  float* sum;   // [padded_dim]
+};
+
+// Up to kQueryTile queries against one segment of one KV head.
+struct SegmentAttention {
+  DType dtype;
+  int head_dim;
+  int padded_dim;  // head_dim rounded up to 16.
+  float scale;
+  // Each block holds keys [head_dim][kBlockTokens], then values [kBlockTokens][padded_dim].
+  const std::byte* blocks[kSegmentBlocks];
+  int count;
+  const float* queries[kQueryTile];
+  int visible[kQueryTile];  // Positions that each query sees, ascending; the last is not 0.
+  SoftmaxState* states;     // [count], filled in.
+};
+
+struct KernelTable {
+  const char* name;
+  bool fused_multiply_add;  // Tables that agree in this give the same bits.
+  int panel_rows;
+  int tile_tokens;
+
+  void (*multiply)(const PanelProduct& product);
+  void (*attend)(const SegmentAttention& segment);
+
+  // `delta` may be null.
+  void (*add_norm)(const float* delta, float* residual, const float* gain, float epsilon, int count,
+                   float* out);
+  void (*gated_silu)(const float* gate, const float* up, int count, float* out);
+  // Turns the pairs (head[i], head[i + pairs]).
+  void (*rotate)(const float* cosines, const float* sines, int pairs, float* head);
+  float (*maximum)(const float* values, int count);
+  bool (*all_finite)(const float* values, int count);
+  // out = exp((values - best) * scale), which may overwrite values. Returns their sum.
+  float (*exponentiate)(const float* values, int count, float best, float scale, float* out);
+
+  // For measuring the machine. `bytes` is a multiple of 4096; `streams` is 1, 2 or 4.
+  float (*read_memory)(const std::byte* memory, size_t bytes, int streams);
+  // Returns the number of floating-point operations done.
+  double (*spin_multiply_adds)(int64_t rounds);
+};
+
+extern const KernelTable kPortableKernels;
+extern const KernelTable kAvx2Kernels;
+extern const KernelTable kAvx512Kernels;
+
+}  // namespace sluice::cpu

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "kernels/cpu/arithmetic.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/host_memory.h"
+
+namespace sluice::cpu {
+
+// A weight in its stored type, laid out in panels (see PanelProduct). Zero rows fill the last.
+struct PackedWeight : Weight {
+  int panels() const { return DivideUp(rows, panel_rows); }
+  size_t panel_bytes() const { return SizeOf(dtype) * panel_rows * cols; }
+  std::byte* panel(int index) const { return data + index * panel_bytes(); }
+
+  void DecodeRow(int row, float* values) const;
+
+  int panel_rows = 0;
+  std::byte* data = nullptr;  // Within `storage`.
+  Pages storage;
+};
+
+// Packs weights one after another into large runs of huge pages.
+class WeightPacker {
+ public:
+  WeightPacker(int panel_rows, ThreadPool& pool);
+
+  // Reads a panel at a time on every thread, so a load needs little more than its result.
+  absl::StatusOr<std::unique_ptr<PackedWeight>> Pack(const MatrixSource& source);
+
+ private:
+  absl::Status Place(PackedWeight& weight);
+
+  const int panel_rows_;
+  ThreadPool& pool_;
+  std::vector<std::vector<std::byte>> staging_;  // For each thread.
+  Pages run_;
+  size_t run_bytes_ = 0;
+  size_t run_used_ = 0;
+};
+
+}  // namespace sluice::cpu

@@ -1,0 +1,153 @@
+// The vector layer: all that differs between instruction sets.
+//
+// Code in this folder is compiled once for each set, in a namespace of its own. It calls no inline
+// function from outside, since the linker could keep a copy that the processor cannot run.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define SLUICE_INLINE [[gnu::always_inline]] inline
+#define SLUICE_UNROLL _Pragma("GCC unroll 32")
+
+namespace sluice::cpu::SLUICE_ISA {
+
+#if defined(__AVX512F__)
+inline constexpr int kLanes = 16;
+#elif defined(__AVX2__)
+inline constexpr int kLanes = 8;
+#else
+inline constexpr int kLanes = 4;
+#endif
+
+// Three quarters of the vector registers.
+#if defined(__AVX512F__) || defined(__aarch64__)
+inline constexpr int kAccumulators = 24;
+#else
+inline constexpr int kAccumulators = 12;
+#endif
+
+#if defined(__AVX2__) || defined(__aarch64__)
+inline constexpr bool kFusedMultiplyAdd = true;
+#else
+inline constexpr bool kFusedMultiplyAdd = false;
+#endif
+
+using Vec = float __attribute__((vector_size(kLanes * 4)));
+using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
+using Halves = uint16_t __attribute__((vector_size(kLanes * 2)));
+
+inline constexpr float kInfinity = __builtin_inff();
+
+constexpr int Min(int a, int b) { return a < b ? a : b; }
+
+template <typename V = Vec>
+SLUICE_INLINE V Load(const void* memory) {
+  V value;
+  __builtin_memcpy(&value, memory, sizeof(value));
+  return value;
+}
+
+SLUICE_INLINE void Store(Vec value, float* memory) {
+  __builtin_memcpy(memory, &value, sizeof(value));
+}
+
+// x - 0 is x for every x, so this compiles to a plain broadcast; x + 0 would not.
+SLUICE_INLINE Vec Broadcast(float x) { return x - Vec{}; }
+
+// a * b + c
+SLUICE_INLINE Vec MultiplyAdd(Vec a, Vec b, Vec c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+SLUICE_INLINE Vec LoadFloat16(const void* memory) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtph_ps(0xffff, Load<__m256i>(memory));
+#elif defined(__AVX2__)
+  return _mm256_cvtph_ps(Load<__m128i>(memory));
+#elif defined(__aarch64__)
+  return vcvt_f32_f16(Load<float16x4_t>(memory));
+#else
+  const Bits half = __builtin_convertvector(Load<Halves>(memory), Bits);
+  const Bits magnitude = half & 0x7fff;
+  const auto scaled = reinterpret_cast<Bits>(reinterpret_cast<Vec>(magnitude << 13) * 0x1p112F);
+  return reinterpret_cast<Vec>((magnitude >= 0x7c00 ? scaled | 0x7f800000 : scaled) |
+                               (half & 0x8000) << 16);
+#endif
+}
+
+// The first `count` lanes from memory and `fill` in the others. `count` may be out of range.
+SLUICE_INLINE Vec LoadFirst(const float* memory, int count, float fill = 0) {
+  if (count >= kLanes) return Load(memory);
+  Vec value = Broadcast(fill);
+  for (int i = 0; i < count; ++i) value[i] = memory[i];
+  return value;
+}
+
+SLUICE_INLINE void StoreFirst(Vec value, float* memory, int count) {
+  if (count >= kLanes) return Store(value, memory);
+  for (int i = 0; i < count; ++i) memory[i] = value[i];
+}
+
+// Adds up term(i) for i = 0, kLanes, ... below `count`; lanes past `count` must be 0. The order is
+// that of 16 lanes whatever the vector's width, so that all sets give the same bits.
+template <typename Term>
+SLUICE_INLINE float Sum(int count, const Term& term) {
+  constexpr int kWidth = 16;
+  Vec sums[kWidth / kLanes] = {};
+  for (int i = 0; i < count; i += kWidth) {
+    SLUICE_UNROLL
+    for (int part = 0; part < kWidth / kLanes; ++part) {
+      if (i + part * kLanes < count) sums[part] += term(i + part * kLanes);
+    }
+  }
+  using Quad = float __attribute__((vector_size(16)));
+  Quad quads[4];
+  __builtin_memcpy(quads, sums, sizeof(quads));
+  const Quad quad = (quads[0] + quads[2]) + (quads[1] + quads[3]);
+  return (quad[0] + quad[2]) + (quad[1] + quad[3]);
+}
+
+// e^x within 2 units in the last place. Exactly 0 below -87, so no result is subnormal.
+SLUICE_INLINE Vec Exp(Vec x) {
+  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
+  constexpr float kLog2High = 0.693359375F;
+  constexpr float kLog2Low = -2.12194440e-4F;
+  x = x > 88.0F ? Broadcast(88.0F) : x;
+  const Vec shifted = MultiplyAdd(x, Broadcast(1.44269504F), Broadcast(kRounder));
+  const Vec power = shifted - kRounder;
+  Vec rest = MultiplyAdd(power, Broadcast(-kLog2High), x);
+  rest = MultiplyAdd(power, Broadcast(-kLog2Low), rest);
+  constexpr float kTaylor[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+  Vec series = Broadcast(1.0F / 5040);
+  SLUICE_UNROLL
+  for (const float coefficient : kTaylor)
+    series = MultiplyAdd(series, rest, Broadcast(coefficient));
+  const auto scale = reinterpret_cast<Vec>((reinterpret_cast<Bits>(shifted) + 127) << 23);
+  return x < -87.0F ? Vec{} : series * scale;
+}
+
+// Calls run.operator()<n>() for an `n` from 1 to kLargest that is known only at run time.
+template <int kLargest, typename Run>
+SLUICE_INLINE void WithConstant(int n, const Run& run) {
+  if constexpr (kLargest > 1) {
+    if (n < kLargest) return WithConstant<kLargest - 1>(n, run);
+  }
+  run.template operator()<kLargest>();
+}
+
+}  // namespace sluice::cpu::SLUICE_ISA

@@ -1,0 +1,82 @@
+#include "kernels/cpu/thread_pool.h"
+
+#include <chrono>
+
+namespace sluice::cpu {
+namespace {
+
+// Longer than the gaps within a step and between steps, since a wake-up costs as much as a small
+// op. Short enough for an idle server to be quiet at once.
+constexpr std::chrono::microseconds kSpinTime(500);
+constexpr int kPausesBetweenYields = 64;
+
+void Pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// Returns the new value.
+template <typename T>
+T WaitForChange(const std::atomic<T>& variable, T old) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int i = 0; i < kPausesBetweenYields; ++i) {
+      if (const T now = variable.load(); now != old) return now;
+      Pause();
+    }
+    std::this_thread::yield();  // The awaited thread may need this core.
+  } while (std::chrono::steady_clock::now() < deadline);
+  variable.wait(old);
+  return variable.load();
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) {
+  for (int thread = 1; thread < threads; ++thread) {
+    helpers_.emplace_back([this, thread] { Help(thread); });
+  }
+}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  ++loops_;
+  loops_.notify_all();
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+void ThreadPool::Run(int count, Task task) {
+  if (count <= 1 || helpers_.empty()) {
+    for (int i = 0; i < count; ++i) task(i, 0);
+    return;
+  }
+  task_ = &task;
+  count_ = count;
+  unfinished_ = count;
+  unclaimed_ = count;
+  ++loops_;
+  loops_.notify_all();
+  RunUnclaimed(0);
+  for (int left = unfinished_; left != 0;) left = WaitForChange(unfinished_, left);
+}
+
+void ThreadPool::Help(int thread) {
+  for (uint32_t seen = 0; !stopping_;) {
+    seen = WaitForChange(loops_, seen);
+    RunUnclaimed(thread);
+  }
+}
+
+void ThreadPool::RunUnclaimed(int thread) {
+  int finished = 0;
+  for (int left = unclaimed_--; left > 0; left = unclaimed_--) {
+    (*task_)(count_ - left, thread);
+    ++finished;
+  }
+  if (finished > 0 && (unfinished_ -= finished) == 0) unfinished_.notify_one();
+}
+
+}  // namespace sluice::cpu

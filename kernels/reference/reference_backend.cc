@@ -1,0 +1,205 @@
+// Each op as its definition reads, summing in double precision.
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "engine/base/status.h"
+#include "kernels/devices.h"
+#include "kernels/host_memory.h"
+#include "kernels/reference/reference_sampler.h"
+
+namespace sluice {
+namespace {
+
+struct PlainWeight : Weight {
+  std::vector<float> values;  // [rows, cols]
+};
+
+const float* WeightRow(const Weight& weight, int row) {
+  return &static_cast<const PlainWeight&>(weight).values[static_cast<size_t>(row) * weight.cols];
+}
+
+struct PlainKvCache : KvCache {
+  // Where a head's key starts. Its value follows.
+  size_t Offset(int layer, std::span<const BlockId> blocks, int position, int head) const {
+    const size_t block =
+        static_cast<size_t>(layer) * shape.blocks + blocks[position / kBlockTokens];
+    const size_t slot = block * kBlockTokens + position % kBlockTokens;
+    return (slot * shape.kv_heads + head) * 2 * shape.head_dim;
+  }
+
+  void Store(const float* head, size_t offset) {
+    std::vector<float> encoded(shape.head_dim);
+    EncodeFloats(shape.dtype, head, shape.head_dim, encoded.data());
+    DecodeFloats(shape.dtype, encoded.data(), shape.head_dim, &values[offset]);
+  }
+
+  std::vector<float> values;
+};
+
+double Dot(const float* a, const float* b, int count) {
+  double sum = 0;
+  for (int i = 0; i < count; ++i) sum += double{a[i]} * b[i];
+  return sum;
+}
+
+double Project(const Projection& projection, const float* x, int output) {
+  const double bias = projection.bias ? RowOf(*projection.bias, 0)[output] : 0;
+  return Dot(WeightRow(*projection.weight, output), x, projection.weight->cols) + bias;
+}
+
+void Rotate(float* head, const Tensor& frequencies, int position) {
+  for (int i = 0; i < frequencies.cols; ++i) {
+    const double angle = static_cast<float>(position) * RowOf(frequencies, 0)[i];
+    const double first = head[i];
+    const double second = head[i + frequencies.cols];
+    head[i] = first * std::cos(angle) - second * std::sin(angle);
+    head[i + frequencies.cols] = second * std::cos(angle) + first * std::sin(angle);
+  }
+}
+
+// `keys` holds a key for each visible position, each followed by its value.
+void Attend(const float* query, const std::vector<const float*>& keys, int head_dim, float* out) {
+  std::vector<double> weights;
+  weights.reserve(keys.size());
+  for (const float* key : keys) weights.push_back(Dot(query, key, head_dim) / std::sqrt(head_dim));
+  const double best = std::ranges::max(weights);
+  double total = 0;
+  for (double& weight : weights) total += weight = std::exp(weight - best);
+  for (int d = 0; d < head_dim; ++d) {
+    double sum = 0;
+    for (size_t i = 0; i < keys.size(); ++i) sum += weights[i] * keys[i][head_dim + d];
+    out[d] = sum / total;
+  }
+}
+
+class ReferenceBackend : public HostBackend {
+ public:
+  std::string Description() const override { return "reference"; }
+  std::string Numerics() const override { return "reference"; }
+
+  uint64_t KvBytes(const KvShape& shape) const override {
+    return sizeof(float) * shape.layers * shape.blocks * kBlockTokens * shape.kv_heads * 2 *
+           shape.head_dim;
+  }
+
+  absl::StatusOr<std::unique_ptr<Weight>> LoadWeight(const MatrixSource& source) override {
+    auto weight = std::make_unique<PlainWeight>();
+    weight->rows = source.rows;
+    weight->cols = source.cols;
+    weight->dtype = source.dtype;
+    weight->values.resize(static_cast<size_t>(source.rows) * source.cols);
+    std::vector<std::byte> encoded(source.rows * source.row_bytes());
+    RETURN_IF_ERROR(source.read(0, source.rows, encoded.data()));
+    DecodeFloats(source.dtype, encoded.data(), weight->values.size(), weight->values.data());
+    return weight;
+  }
+
+  absl::StatusOr<std::unique_ptr<KvCache>> NewKvCache(const KvShape& shape) override {
+    auto cache = std::make_unique<PlainKvCache>();
+    cache->shape = shape;
+    cache->values.resize(KvBytes(shape) / sizeof(float));
+    return cache;
+  }
+
+  absl::Status Reserve(const WorkLimits& /*limits*/) override { return absl::OkStatus(); }
+
+  void SetBatch(const Batch& batch) override { batch_ = &batch; }
+
+  void Embed(const Weight& table, Tensor& out) override {
+    for (int row = 0; row < std::ssize(batch_->tokens); ++row) {
+      std::copy_n(WeightRow(table, batch_->tokens[row]), table.cols, RowOf(out, row));
+    }
+  }
+
+  void AddNorm(int rows, const Tensor* delta, Tensor& residual, const Tensor& gain, float epsilon,
+               Tensor& out) override {
+    for (int row = 0; row < rows; ++row) {
+      float* x = RowOf(residual, row);
+      for (int i = 0; delta != nullptr && i < out.cols; ++i) x[i] += RowOf(*delta, row)[i];
+      const double rms = std::sqrt(Dot(x, x, out.cols) / out.cols + epsilon);
+      for (int i = 0; i < out.cols; ++i) RowOf(out, row)[i] = x[i] / rms * RowOf(gain, 0)[i];
+    }
+  }
+
+  void Linear(int rows, const Tensor& x, std::span<const Projection> projections,
+              Tensor& out) override {
+    for (int row = 0; row < rows; ++row) {
+      float* next = RowOf(out, row);
+      for (const Projection& projection : projections) {
+        for (int i = 0; i < projection.weight->rows; ++i) {
+          *next++ = Project(projection, RowOf(x, row), i);
+        }
+      }
+    }
+  }
+
+  void GatedLinear(int rows, const Tensor& x, const Projection& gate, const Projection& up,
+                   Tensor& out) override {
+    for (int row = 0; row < rows; ++row) {
+      for (int i = 0; i < out.cols; ++i) {
+        const double g = Project(gate, RowOf(x, row), i);
+        RowOf(out, row)[i] = g / (1 + std::exp(-g)) * Project(up, RowOf(x, row), i);
+      }
+    }
+  }
+
+  void RopeAndStoreKv(Tensor& qkv, const Tensor& frequencies, KvCache& cache, int layer) override {
+    const KvShape& shape = cache.shape;
+    auto& plain = static_cast<PlainKvCache&>(cache);
+    ForEachRow([&](int row, int position, std::span<const BlockId> blocks) {
+      for (int head = 0; head < shape.query_heads + shape.kv_heads; ++head) {
+        Rotate(RowOf(qkv, row) + head * shape.head_dim, frequencies, position);
+      }
+      for (int head = 0; head < shape.kv_heads; ++head) {
+        const float* key = RowOf(qkv, row) + (shape.query_heads + head) * shape.head_dim;
+        const size_t offset = plain.Offset(layer, blocks, position, head);
+        plain.Store(key, offset);
+        plain.Store(key + shape.kv_heads * shape.head_dim, offset + shape.head_dim);
+      }
+    });
+  }
+
+  void PagedAttention(const Tensor& qkv, const KvCache& cache, int layer, Tensor& out) override {
+    const KvShape& shape = cache.shape;
+    const auto& plain = static_cast<const PlainKvCache&>(cache);
+    ForEachRow([&](int row, int position, std::span<const BlockId> blocks) {
+      for (int head = 0; head < shape.query_heads; ++head) {
+        const int kv_head = head / (shape.query_heads / shape.kv_heads);
+        std::vector<const float*> keys(position + 1);
+        for (int seen = 0; seen <= position; ++seen) {
+          keys[seen] = &plain.values[plain.Offset(layer, blocks, seen, kv_head)];
+        }
+        const int column = head * shape.head_dim;
+        Attend(RowOf(qkv, row) + column, keys, shape.head_dim, RowOf(out, row) + column);
+      }
+    });
+  }
+
+  void Sample(const Tensor& logits, int usable_tokens, std::span<const SampleTask> tasks,
+              std::span<SampleResult> results) override {
+    for (int row = 0; row < std::ssize(tasks); ++row) {
+      const std::span<const float> values(RowOf(logits, row), logits.cols);
+      results[row] = ReferenceSample(values, usable_tokens, tasks[row]);
+    }
+  }
+
+ private:
+  template <typename Visit>
+  void ForEachRow(const Visit& visit) const {
+    for (const SequenceSlice& slice : batch_->sequences) {
+      for (int i = 0; i < slice.rows; ++i) {
+        visit(slice.first_row + i, slice.first_position + i, slice.blocks);
+      }
+    }
+  }
+
+  const Batch* batch_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> NewReferenceBackend() { return std::make_unique<ReferenceBackend>(); }
+
+}  // namespace sluice
