@@ -17,7 +17,8 @@ namespace sluice {
 // time linear in the text plus the stops. Given UTF-8, it returns UTF-8. Not thread-safe.
 class StopMatcher {
  public:
-  // Empty stops never match. With `include_stop` the text ends after the stop, not before it.
+  // Empty stops never match. With `include_stop` the text ends after the stop, not before it, and
+  // nothing needs holding back.
   StopMatcher(std::span<const std::string> stops, bool include_stop);
 
   // The text that is now safe to show: what may yet become a stop is held back. Nothing more is
@@ -39,9 +40,9 @@ class StopMatcher {
     std::optional<size_t> stop;  // The longest stop that is a suffix.
   };
 
-  void AddState(size_t parent, char byte);
+  size_t Extend(size_t parent, char byte);
   size_t Next(size_t state, char byte) const;
-  std::string Release(size_t bytes);
+  std::string ReleaseAllBut(size_t held);
 
   bool include_stop_;
   std::vector<size_t> stop_lengths_;

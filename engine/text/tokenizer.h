@@ -26,7 +26,7 @@ class Tokenizer {
   // post-processor asks for, such as a BOS. Text that is not UTF-8 is an error.
   absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens) const;
 
-  // For a rendered chat: adds nothing, and no byte of a plain range becomes part of a special
+  // For a rendered chat: adds nothing, and no byte of a plain range helps to spell a special
   // token. The ranges' edges do not otherwise affect the ids.
   absl::StatusOr<std::vector<TokenId>> Encode(const MarkedText& text) const;
 

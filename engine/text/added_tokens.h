@@ -1,0 +1,45 @@
+#pragma once
+
+#include <bitset>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/base/token.h"
+#include "engine/text/masked_text.h"
+#include "engine/text/tokenizer_spec.h"
+
+namespace sluice {
+
+// Finds added tokens in text: the leftmost first, and of those the longest. A special token whose
+// name overlaps plain text is not found. Thread-safe once built.
+class AddedTokenMatcher {
+ public:
+  // Text without added tokens, which may be empty, and the token after it. The last has no token.
+  struct Segment {
+    MaskedView text;
+    std::optional<TokenId> token;
+  };
+
+  void Add(const AddedToken& token, TokenId id);
+
+  // `input` must be valid UTF-8.
+  std::vector<Segment> Split(MaskedView input) const;
+
+ private:
+  struct Entry {
+    AddedToken token;
+    TokenId id;
+  };
+
+  const Entry* LongestAt(MaskedView input, size_t begin) const;
+
+  // A trie of the names. Node 0 is the root.
+  absl::flat_hash_map<uint64_t, size_t> edges_;  // By node and byte.
+  absl::flat_hash_map<size_t, Entry> entries_;   // By the node where the name ends.
+  std::bitset<256> first_bytes_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,102 @@
+#include "engine/text/pre_tokenizer.h"
+
+#include <string>
+
+#include "engine/base/status.h"
+#include "engine/text/byte_alphabet.h"
+#include "engine/text/utf8.h"
+
+namespace sluice {
+namespace {
+
+// Calls visit(begin, is_match) for the matches and the stretches between them, in order.
+template <typename Visit>
+absl::Status ForEachStretch(const Pattern& pattern, std::string_view text, const Visit& visit) {
+  std::optional<size_t> last_end;
+  for (size_t from = 0; from < text.size();) {
+    ASSIGN_OR_RETURN(const std::optional<Pattern::Match> match, pattern.Find(text, from));
+    if (!match) break;
+    if (match->end == last_end) {  // An empty match does not count right after another match.
+      from += FirstChar(text.substr(from)).length;
+      continue;
+    }
+    const size_t done = last_end.value_or(0);
+    if (done < match->begin) RETURN_IF_ERROR(visit(done, false));
+    RETURN_IF_ERROR(visit(match->begin, true));
+    last_end = from = match->end;
+  }
+  const size_t done = last_end.value_or(0);
+  return done < text.size() ? visit(done, false) : absl::OkStatus();
+}
+
+// Whether two neighbouring stretches belong to one piece.
+bool Joins(SplitBehavior behavior, bool left_matches, bool right_matches) {
+  if (behavior == SplitBehavior::kContiguous) return left_matches == right_matches;
+  if (behavior == SplitBehavior::kMergedWithPrevious) return !left_matches && right_matches;
+  if (behavior == SplitBehavior::kMergedWithNext) return left_matches && !right_matches;
+  return false;
+}
+
+template <typename Emit>
+absl::Status ForEachPiece(const Pattern& pattern, const PreTokenizerStep& step,
+                          std::string_view text, const Emit& emit) {
+  size_t piece_begin = 0;
+  bool last_matched = false;
+  const auto end_piece = [&](size_t end) {
+    const std::string_view piece = text.substr(piece_begin, end - piece_begin);
+    piece_begin = end;
+    const bool removed = last_matched && step.behavior == SplitBehavior::kRemoved;
+    return removed || piece.empty() ? absl::OkStatus() : emit(piece);
+  };
+  RETURN_IF_ERROR(ForEachStretch(pattern, text, [&](size_t begin, bool is_match) {
+    const bool matched = is_match != step.invert;
+    if (!Joins(step.behavior, last_matched, matched)) RETURN_IF_ERROR(end_piece(begin));
+    last_matched = matched;
+    return absl::OkStatus();
+  }));
+  return end_piece(text.size());
+}
+
+}  // namespace
+
+absl::StatusOr<PreTokenizer> PreTokenizer::Create(std::span<const PreTokenizerStep> steps) {
+  PreTokenizer result;
+  for (const PreTokenizerStep& spec : steps) {
+    result.steps_.push_back({spec, std::nullopt});
+    if (!spec.pattern) continue;
+    absl::StatusOr<Pattern> pattern = Pattern::Compile(*spec.pattern);
+    if (!pattern.ok()) return WithContext(pattern.status(), "pre_tokenizer");
+    result.steps_.back().pattern = *std::move(pattern);
+  }
+  return result;
+}
+
+absl::Status PreTokenizer::Split(std::string_view text, WordSink sink) const {
+  return text.empty() ? absl::OkStatus() : RunStep(0, text, sink);
+}
+
+absl::Status PreTokenizer::RunStep(size_t index, std::string_view text, WordSink sink) const {
+  const Step& step = steps_[index];
+  if (step.spec.add_prefix_space && !text.starts_with(' ')) {
+    return RunStep(index, std::string(" ").append(text), sink);
+  }
+  if (!step.pattern) return PassOn(index, text, sink);
+  return ForEachPiece(*step.pattern, step.spec, text,
+                      [&](std::string_view piece) { return PassOn(index, piece, sink); });
+}
+
+// Bytes are spelled only for the steps after the byte-level one, and usually there are none.
+absl::Status PreTokenizer::PassOn(size_t index, std::string_view piece, WordSink sink) const {
+  if (index + 1 == steps_.size()) {
+    sink(piece);
+    return absl::OkStatus();
+  }
+  if (!steps_[index].spec.byte_level) return RunStep(index + 1, piece, sink);
+  return RunStep(index + 1, SpellBytes(piece), [&](std::string_view spelling) {
+    std::string bytes;
+    AppendSpelledBytes(spelling, bytes);
+    sink(bytes);
+  });
+}
+
+}  // namespace sluice

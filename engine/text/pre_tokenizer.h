@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "engine/text/pattern.h"
+#include "engine/text/tokenizer_spec.h"
+
+namespace sluice {
+
+// Cuts text into the words that BPE works within. Immutable and thread-safe.
+class PreTokenizer {
+ public:
+  using WordSink = absl::FunctionRef<void(std::string_view)>;
+
+  static absl::StatusOr<PreTokenizer> Create(std::span<const PreTokenizerStep> steps);
+
+  // Gives `sink` the raw bytes of each word of `text`, which must be valid UTF-8, in order.
+  absl::Status Split(std::string_view text, WordSink sink) const;
+
+ private:
+  struct Step {
+    PreTokenizerStep spec;
+    std::optional<Pattern> pattern;
+  };
+
+  absl::Status RunStep(size_t index, std::string_view text, WordSink sink) const;
+  absl::Status PassOn(size_t index, std::string_view piece, WordSink sink) const;
+
+  std::vector<Step> steps_;
+};
+
+}  // namespace sluice

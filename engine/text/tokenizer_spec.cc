@@ -1,0 +1,262 @@
+#include "engine/text/tokenizer_spec.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "engine/base/json.h"
+#include "engine/base/status.h"
+#include "engine/text/normalizer.h"
+#include "engine/text/tokenizer_json_reader.h"
+
+namespace sluice {
+namespace {
+
+constexpr char kGpt2Pattern[] =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+// The Digits step asks Rust, which knows the numerals of Unicode 17 too.
+constexpr char kDigitPattern[] = R"([\p{N}\x{11DE0}-\x{11DE9}\x{16FF4}-\x{16FF6}])";
+
+// Each step is a level of recursion when text is split.
+constexpr size_t kMaxPreTokenizerSteps = 64;
+
+absl::Status Unsupported(std::string_view what, std::string_view supported) {
+  return absl::UnimplementedError(Message(what, " is not supported; supported: ", supported));
+}
+
+absl::Status ReadBool(const Json& object, std::string_view key, bool& value) {
+  const Json* member = FindMember(object, key);
+  if (member == nullptr) return absl::OkStatus();
+  if (!member->is_boolean()) return InvalidArgument(key, " must be true or false");
+  value = member->get<bool>();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> GetString(const Json& object, std::string_view key) {
+  const Json* member = FindMember(object, key);
+  if (member == nullptr || !member->is_string()) return InvalidArgument(key, " must be a string");
+  return member->get<std::string>();
+}
+
+absl::StatusOr<const Json*> GetArray(const Json& object, std::string_view key) {
+  const Json* member = FindMember(object, key);
+  if (member == nullptr || !member->is_array()) return InvalidArgument(key, " must be a list");
+  return member;
+}
+
+// JSON null where the member is absent.
+const Json& Member(const Json& object, std::string_view key) {
+  static const Json kNull;
+  const Json* member = FindMember(object, key);
+  return member == nullptr ? kNull : *member;
+}
+
+// One stage of the pipeline and its "type".
+struct Stage {
+  std::string type;
+  const Json* json;
+};
+
+// The stages of `node` in order, with each Sequence replaced by the members of its `list_key`.
+absl::StatusOr<std::vector<Stage>> Flatten(const Json& node, std::string_view list_key) {
+  std::vector<Stage> stages;
+  if (node.is_null()) return stages;
+  ASSIGN_OR_RETURN(std::string type, GetString(node, "type"));
+  if (type != "Sequence") return std::vector<Stage>{{std::move(type), &node}};
+  ASSIGN_OR_RETURN(const Json* members, GetArray(node, list_key));
+  for (const Json& member : *members) {
+    ASSIGN_OR_RETURN(const std::vector<Stage> inner, Flatten(member, list_key));
+    stages.insert(stages.end(), inner.begin(), inner.end());
+  }
+  return stages;
+}
+
+absl::Status ParseModel(const Json& model, TokenizerSpec& spec) {
+  if (!model.is_object()) return InvalidArgument("must be an object");
+  // The oldest files give no type.
+  if (const Json& type = Member(model, "type"); !type.is_null() && type != "BPE") {
+    return Unsupported(Message("type ", DumpJson(type)), "byte-level BPE");
+  }
+  bool byte_fallback = false;
+  RETURN_IF_ERROR(ReadBool(model, "byte_fallback", byte_fallback));
+  if (byte_fallback) return Unsupported("SentencePiece-style byte_fallback", "byte-level BPE");
+  for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
+    const Json& value = Member(model, key);
+    const bool unset = value.is_null() || value == 0 || value == Json("");
+    if (!unset) return Unsupported(Message(key, " ", DumpJson(value)), "null");
+  }
+  if (spec.model.ids.empty()) return InvalidArgument("vocab must map tokens to ids");
+  // A list of merges has been taken out of the tree.
+  if (FindMember(model, "merges") != nullptr) return InvalidArgument("merges must be a list");
+  if (FindMember(model, "unk_token") != nullptr) {
+    ASSIGN_OR_RETURN(spec.model.unknown_token, GetString(model, "unk_token"));
+  }
+  RETURN_IF_ERROR(ReadBool(model, "fuse_unk", spec.model.fuse_unknown));
+  return ReadBool(model, "ignore_merges", spec.model.ignore_merges);
+}
+
+absl::Status ParseAddedTokens(const Json& list, TokenizerSpec& spec) {
+  if (!list.is_null() && !list.is_array()) return InvalidArgument("must be a list");
+  for (const Json& entry : list) {
+    AddedToken token;
+    ASSIGN_OR_RETURN(token.content, GetString(entry, "content"));
+    RETURN_IF_ERROR(ReadBool(entry, "special", token.special));
+    RETURN_IF_ERROR(ReadBool(entry, "normalized", token.normalized));
+    RETURN_IF_ERROR(ReadBool(entry, "single_word", token.single_word));
+    RETURN_IF_ERROR(ReadBool(entry, "lstrip", token.lstrip));
+    RETURN_IF_ERROR(ReadBool(entry, "rstrip", token.rstrip));
+    token.name = token.content;
+    if (token.normalized && spec.normal_form) {
+      token.name = Normalize({token.name, std::string(token.name.size(), 0)}, *spec.normal_form).text;
+    }
+    if (!token.content.empty()) spec.added_tokens.push_back(std::move(token));
+  }
+  return absl::OkStatus();
+}
+
+// Any run of normal forms equals one: the last decides on composition, and K is never undone.
+absl::Status ParseNormalizer(const Json& normalizer, TokenizerSpec& spec) {
+  ASSIGN_OR_RETURN(const std::vector<Stage> stages, Flatten(normalizer, "normalizers"));
+  NormalForm form;
+  for (const auto& [type, json] : stages) {
+    if (type != "NFC" && type != "NFD" && type != "NFKC" && type != "NFKD") {
+      return Unsupported(type, "NFC, NFD, NFKC, NFKD, Sequence");
+    }
+    form.compatibility |= type.starts_with("NFK");
+    form.composed = type.ends_with('C');
+    spec.normal_form = form;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<SplitBehavior> ParseBehavior(const std::string& name) {
+  if (name == "Isolated") return SplitBehavior::kIsolated;
+  if (name == "Removed") return SplitBehavior::kRemoved;
+  if (name == "Contiguous") return SplitBehavior::kContiguous;
+  if (name == "MergedWithPrevious") return SplitBehavior::kMergedWithPrevious;
+  if (name == "MergedWithNext") return SplitBehavior::kMergedWithNext;
+  return Unsupported("behavior " + name,
+                     "Isolated, Removed, Contiguous, MergedWithPrevious, MergedWithNext");
+}
+
+absl::StatusOr<std::string> ParsePattern(const Json& pattern) {
+  if (FindMember(pattern, "String") == nullptr) return GetString(pattern, "Regex");
+  ASSIGN_OR_RETURN(const std::string literal, GetString(pattern, "String"));
+  std::string escaped;
+  for (const char c : literal) {
+    if (absl::ascii_ispunct(c)) escaped += '\\';
+    escaped += c;
+  }
+  return escaped;
+}
+
+absl::StatusOr<PreTokenizerStep> ParsePreTokenizerStep(const Stage& stage) {
+  PreTokenizerStep step;
+  if (stage.type == "ByteLevel") {
+    bool use_regex = true;
+    RETURN_IF_ERROR(ReadBool(*stage.json, "use_regex", use_regex));
+    RETURN_IF_ERROR(ReadBool(*stage.json, "add_prefix_space", step.add_prefix_space));
+    if (use_regex) step.pattern = kGpt2Pattern;
+    step.byte_level = true;
+  } else if (stage.type == "Digits") {
+    bool individual = false;
+    RETURN_IF_ERROR(ReadBool(*stage.json, "individual_digits", individual));
+    step.pattern = kDigitPattern;
+    step.behavior = individual ? SplitBehavior::kIsolated : SplitBehavior::kContiguous;
+  } else if (stage.type == "Split") {
+    ASSIGN_OR_RETURN(step.pattern, ParsePattern(Member(*stage.json, "pattern")));
+    ASSIGN_OR_RETURN(const std::string behavior, GetString(*stage.json, "behavior"));
+    ASSIGN_OR_RETURN(step.behavior, ParseBehavior(behavior));
+    RETURN_IF_ERROR(ReadBool(*stage.json, "invert", step.invert));
+  } else {
+    return Unsupported(stage.type, "ByteLevel, Digits, Split, Sequence");
+  }
+  return step;
+}
+
+absl::Status ParsePreTokenizer(const Json& pre_tokenizer, TokenizerSpec& spec) {
+  ASSIGN_OR_RETURN(const std::vector<Stage> stages, Flatten(pre_tokenizer, "pretokenizers"));
+  if (stages.size() > kMaxPreTokenizerSteps) {
+    return InvalidArgument(stages.size(), " steps exceed the limit of ", kMaxPreTokenizerSteps);
+  }
+  for (const Stage& stage : stages) {
+    ASSIGN_OR_RETURN(spec.pre_tokenizer.emplace_back(), ParsePreTokenizerStep(stage));
+  }
+  const auto count = std::ranges::count_if(spec.pre_tokenizer, &PreTokenizerStep::byte_level);
+  if (count != 1) return Unsupported(Message("having ", count, " ByteLevel steps"), "exactly one");
+  return absl::OkStatus();
+}
+
+absl::Status AppendTemplateIds(const Json& processor, const Json& piece,
+                               std::vector<TokenId>& ids) {
+  ASSIGN_OR_RETURN(const std::string name, GetString(Member(piece, "SpecialToken"), "id"));
+  const Json& list = Member(Member(Member(processor, "special_tokens"), name), "ids");
+  if (!list.is_array()) return InvalidArgument("special_tokens gives no ids for \"", name, "\"");
+  for (const Json& id : list) {
+    if (!id.is_number_unsigned() || id.get<uint64_t>() > kMaxTokenId) {
+      return InvalidArgument("the id of \"", name, "\" must be from 0 to ", kMaxTokenId);
+    }
+    ids.push_back(id.get<TokenId>());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParseTemplate(const Json& processor, TokenizerSpec& spec) {
+  ASSIGN_OR_RETURN(const Json* pieces, GetArray(processor, "single"));
+  int texts = 0;
+  for (const Json& piece : *pieces) {
+    if (FindMember(piece, "Sequence") != nullptr) {
+      ++texts;
+    } else {
+      RETURN_IF_ERROR(AppendTemplateIds(processor, piece, texts == 0 ? spec.prefix : spec.suffix));
+    }
+  }
+  if (texts != 1) return InvalidArgument("single must hold the text once, not ", texts, " times");
+  return absl::OkStatus();
+}
+
+absl::Status ParsePostProcessor(const Json& processor, TokenizerSpec& spec) {
+  ASSIGN_OR_RETURN(const std::vector<Stage> stages, Flatten(processor, "processors"));
+  int templates = 0;
+  for (const auto& [type, json] : stages) {
+    if (type == "ByteLevel") continue;  // It only trims offsets.
+    if (type != "TemplateProcessing") {
+      return Unsupported(type, "ByteLevel, TemplateProcessing, Sequence");
+    }
+    if (++templates > 1) return Unsupported("a second TemplateProcessing", "one");
+    RETURN_IF_ERROR(ParseTemplate(*json, spec));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckDecoder(const Json& decoder) {
+  ASSIGN_OR_RETURN(const std::vector<Stage> stages, Flatten(decoder, "decoders"));
+  for (const Stage& stage : stages) {
+    if (stage.type != "ByteLevel") return Unsupported(stage.type, "ByteLevel");
+  }
+  if (stages.size() == 1) return absl::OkStatus();
+  return Unsupported(Message("having ", stages.size(), " ByteLevel steps"), "exactly one");
+}
+
+}  // namespace
+
+absl::StatusOr<TokenizerSpec> ParseTokenizerJson(std::string_view text) {
+  using SectionParser = absl::Status (*)(const Json&, TokenizerSpec&);
+  constexpr std::pair<const char*, SectionParser> kSections[] = {
+      {"model", ParseModel},
+      {"normalizer", ParseNormalizer},
+      {"added_tokens", ParseAddedTokens},  // Needs the normalizer.
+      {"pre_tokenizer", ParsePreTokenizer},
+      {"post_processor", ParsePostProcessor}};
+
+  TokenizerSpec spec;
+  ASSIGN_OR_RETURN(const Json root, ReadTokenizerJson(text, spec.model));
+  for (const auto& [name, parse] : kSections) {
+    RETURN_IF_ERROR(WithContext(parse(Member(root, name), spec), name));
+  }
+  RETURN_IF_ERROR(WithContext(CheckDecoder(Member(root, "decoder")), "decoder"));
+  return spec;
+}
+
+}  // namespace sluice

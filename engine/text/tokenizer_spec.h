@@ -1,0 +1,66 @@
+// A tokenizer as data: what a file says, before anything is compiled or indexed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/base/token.h"
+#include "engine/text/string_list.h"
+
+namespace sluice {
+
+// Ids index flat tables, so a file must not be able to ask for any size it likes.
+inline constexpr TokenId kMaxTokenId = (1 << 22) - 1;
+
+struct AddedToken {
+  std::string content;
+  std::string name;  // What is matched and decoded: the content, normalized if `normalized`.
+  bool special = false;
+  bool normalized = false;   // Matched after the normalizer, not before it.
+  bool single_word = false;  // Not matched next to a word character.
+  bool lstrip = false;       // Swallows the white space before it.
+  bool rstrip = false;       // Swallows the white space after it.
+};
+
+// NFD, NFC, NFKD or NFKC.
+struct NormalForm {
+  bool compatibility = false;
+  bool composed = false;
+};
+
+// What becomes of the matches of a pre-tokenizer's pattern.
+enum class SplitBehavior { kIsolated, kRemoved, kContiguous, kMergedWithPrevious, kMergedWithNext };
+
+struct PreTokenizerStep {
+  std::optional<std::string> pattern;  // In Oniguruma's syntax.
+  SplitBehavior behavior = SplitBehavior::kIsolated;
+  bool invert = false;  // The text between matches counts as the matches.
+  bool add_prefix_space = false;
+  bool byte_level = false;  // Later steps see the pieces spelled in the byte alphabet.
+};
+
+struct BpeSpec {
+  StringList spellings;
+  std::vector<TokenId> ids;  // Of each spelling.
+  StringList merges;         // Left part, right part, left part, ...; best merge first.
+  std::optional<std::string> unknown_token;
+  bool fuse_unknown = false;
+  bool ignore_merges = false;  // A word that is in the vocabulary is taken whole.
+};
+
+struct TokenizerSpec {
+  std::vector<AddedToken> added_tokens;
+  std::optional<NormalForm> normal_form;
+  std::vector<PreTokenizerStep> pre_tokenizer;  // Exactly one step is byte-level.
+  BpeSpec model;
+  std::vector<TokenId> prefix;  // What the post-processor puts around a text.
+  std::vector<TokenId> suffix;
+};
+
+// Errors name the part of tokenizer.json at fault.
+absl::StatusOr<TokenizerSpec> ParseTokenizerJson(std::string_view text);
+
+}  // namespace sluice
