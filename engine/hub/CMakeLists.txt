@@ -1,0 +1,5 @@
+sluice_library(hub
+  SOURCES cache.cc client.cc disk.cc http.cc hub.cc names.cc partial_blob.cc progress.cc settings.cc
+          snapshot.cc
+  PUBLIC sluice_base
+  PRIVATE CURL::libcurl OpenSSL::Crypto)

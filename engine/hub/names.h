@@ -1,0 +1,21 @@
+// Checks on names that come from a user or from the hub, before they become paths in the cache.
+#pragma once
+
+#include <string_view>
+
+namespace sluice::hub {
+
+// "name" or "org/name", by the hub's rules.
+bool IsRepoName(std::string_view text);
+
+// A relative path that stays inside the folder it is joined to.
+bool IsContainedPath(std::string_view text);
+
+// Usable as a file name. Mirrors may use etags that are no hash.
+bool IsEtag(std::string_view text);
+
+// Lower-case hexadecimal, 40 and 64 digits. A commit's name is a SHA-1.
+bool IsSha1(std::string_view text);
+bool IsSha256(std::string_view text);
+
+}  // namespace sluice::hub

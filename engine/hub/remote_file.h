@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace sluice::hub {
+
+// A file as the hub describes it. Each string has passed its check in names.h.
+struct RemoteFile {
+  std::string name;
+  std::string commit;
+  std::string etag;  // SHA-256 for a large file, otherwise Git's SHA-1 of the blob.
+  uint64_t size = 0;
+};
+
+}  // namespace sluice::hub
