@@ -24,8 +24,7 @@ struct Character {
 };
 
 bool IsNeverNormalized(char32_t code) {
-  const CodeRange* range =
-      std::ranges::lower_bound(kNeverNormalized, code, {}, &CodeRange::last);
+  const CodeRange* range = std::ranges::lower_bound(kNeverNormalized, code, {}, &CodeRange::last);
   return range != std::end(kNeverNormalized) && range->first <= code;
 }
 

@@ -29,7 +29,8 @@ struct Tokenizer::Pipeline {
         prefix(spec.prefix),
         suffix(spec.suffix) {
     for (const AddedToken& token : spec.added_tokens) {
-      (token.normalized ? normalized_tokens : raw_tokens).Add(token, *vocabulary.Find(token.content));
+      (token.normalized ? normalized_tokens : raw_tokens)
+          .Add(token, *vocabulary.Find(token.content));
     }
   }
 

@@ -108,7 +108,8 @@ absl::Status ParseAddedTokens(const Json& list, TokenizerSpec& spec) {
     RETURN_IF_ERROR(ReadBool(entry, "rstrip", token.rstrip));
     token.name = token.content;
     if (token.normalized && spec.normal_form) {
-      token.name = Normalize({token.name, std::string(token.name.size(), 0)}, *spec.normal_form).text;
+      token.name =
+          Normalize({token.name, std::string(token.name.size(), 0)}, *spec.normal_form).text;
     }
     if (!token.content.empty()) spec.added_tokens.push_back(std::move(token));
   }
