@@ -25,7 +25,6 @@ bool IsGeneralCategory(std::string_view name) {
 // The members of a character class for a general category such as L or Nd.
 std::string CategoryMembers(std::string_view name) {
   std::string members = Message("\\p{", name, "}");
-  if (name == "C") return members;  // PCRE2 counts what it does not know as C already.
   for (const auto& [category, codes] : kAddedAfterUnicode14) {
     if (!category.starts_with(name)) continue;
     absl::StrAppendFormat(&members, "\\x{%X}-\\x{%X}", uint32_t{codes.first}, uint32_t{codes.last});
@@ -151,7 +150,8 @@ class Translator {
     const std::string_view syntax = Take(ThroughClosingBrace());
     if (syntax.size() < 5 || syntax[2] != '{' || !syntax.ends_with('}')) return Refuse(syntax);
     const std::string_view name = syntax.substr(3, syntax.size() - 4);
-    if (!IsGeneralCategory(name)) return Refuse(syntax);
+    // C and Cn hold the unassigned code points, which depend on PCRE2's Unicode version.
+    if (!IsGeneralCategory(name) || name == "C" || name == "Cn") return Refuse(syntax);
     return Class(CategoryMembers(name), /*negated=*/syntax[1] == 'P', syntax);
   }
 

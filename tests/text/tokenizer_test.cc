@@ -229,8 +229,8 @@ TEST(TokenizerJson, AWrongTypeAnywhereLoadsOrIsRefusedByName) {
 }
 
 TEST(Pattern, RefusesSyntaxThatPcre2WouldReadDifferently) {
-  for (const std::string syntax : {R"(\h)", R"(\b)", R"(\p{Han})", R"([\P{L}])", "{1,3}+", "{,2}",
-                                   "{2}?", "(?m)", R"(\xE9)"}) {
+  for (const std::string syntax : {R"(\h)", R"(\b)", R"(\p{Han})", R"(\p{C})", R"([\P{L}])",
+                                   "{1,3}+", "{,2}", "{2}?", "(?m)", R"(\xE9)"}) {
     EXPECT_THAT(Pattern::Compile("a" + syntax), FailsWith(syntax + "\" is not supported"));
   }
   EXPECT_THAT(Pattern::Compile("[a-z&&[^b]]"), FailsWith("&&"));
