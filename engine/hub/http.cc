@@ -47,7 +47,9 @@ size_t OnBody(char* data, size_t /*one*/, size_t size, void* context) {
   if (transfer.response.ok()) {
     transfer.failure = transfer.request.on_body(transfer.response, {data, size});
     transfer.last_heard = Clock::now();
-  } else if ((transfer.ignored_bytes += size) > kMaxIgnoredBodyBytes) {
+  } else if (transfer.ignored_bytes < kMaxIgnoredBodyBytes) {
+    transfer.ignored_bytes += size;
+  } else {
     transfer.failure = absl::AbortedError(Message(Origin(transfer.request.url), " answered HTTP ",
                                                   transfer.response.status, " without end"));
   }
