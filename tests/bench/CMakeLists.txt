@@ -1,0 +1,1 @@
+sluice_test(bench SOURCES bench_test.cc LIBRARIES sluice_bench)
