@@ -1,6 +1,8 @@
 #pragma once
 
+#include <ctime>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -18,6 +20,7 @@ struct ChatInput {
   bool add_generation_prompt = true;
   // Ends the prompt inside the last message. Needs add_generation_prompt to be false.
   bool continue_final_message = false;
+  std::optional<std::time_t> now;  // For templates that print the date. By default, the present.
 };
 
 // A model's Jinja chat template, rendered as transformers renders it. Immutable and thread-safe.
