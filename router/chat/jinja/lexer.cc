@@ -171,6 +171,10 @@ class Lexer {
       at_ = begin + c.end;
     }
     if (at_ == begin) return Symbol();
+    if (at_ - begin > kMaxNameBytes) {
+      return ErrorAtLine(Line(),
+                         Message("a name is longer than the limit of ", kMaxNameBytes, " bytes"));
+    }
     Emit(Token::Kind::kName, source_.substr(begin, at_ - begin));
     return absl::OkStatus();
   }

@@ -7,6 +7,7 @@
 namespace sluice::jinja {
 
 inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;
+inline constexpr size_t kMaxNameBytes = 256;
 // Blocks, brackets and operators inside one another, in the source.
 inline constexpr int kMaxSyntaxDepth = 200;
 // Statements and expressions under way at once, through all macro calls.

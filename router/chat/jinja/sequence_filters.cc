@@ -19,19 +19,23 @@ using Keyed = std::vector<Dict::Entry>;  // Each item after the key that it is c
 
 absl::StatusOr<Items> SubjectItems(const Call& call) { return Iterate(call.subject, call.context); }
 
-// Follows a path such as "function.name" or "parts.0". Without a path, gives `item`.
-Result Follow(Value item, const Value& path, Context& context) {
+// Follows a path such as "function.name" or "parts.0". Without a path, gives `item`. `fallback`,
+// unless null, stands in for each part that is absent.
+Result Follow(Value item, const Value& path, Context& context, const Value* fallback = nullptr) {
+  const auto descend = [&](const Value& key) {
+    Result inner = GetItem(item, key, context);
+    return inner.ok() && inner->is_undefined() && fallback != nullptr ? *fallback : inner;
+  };
   if (path.is_undefined() || path.is_none()) return item;
-  if (!path.is_string() || (Find(path.bytes(), ".") == std::string_view::npos && item.is_dict())) {
-    return GetItem(item, path, context);
-  }
+  if (!path.is_string()) return descend(path);
+  RETURN_IF_ERROR(context.SpendOn(path));
   ASSIGN_OR_RETURN(const Items parts, Split(path.text(), ".", -1, Side::kLeft, context));
   for (const Value& part : parts) {
     const char* const begin = std::to_address(part.bytes().begin());
     const char* const end = begin + part.bytes().size();
     uint32_t index = 0;
     const bool is_index = begin != end && std::from_chars(begin, end, index).ptr == end;
-    ASSIGN_OR_RETURN(item, GetItem(item, is_index ? Value::Int(index) : part, context));
+    ASSIGN_OR_RETURN(item, descend(is_index ? Value::Int(index) : part));
   }
   return item;
 }
@@ -179,10 +183,10 @@ Result MapAttribute(const Call& call) {
   const Value* path = call.rest.keywords.Find(Value::String("attribute"));
   const Value* fallback = call.rest.keywords.Find(Value::String("default"));
   if (path == nullptr) return InvalidArgument("map() needs a filter or an attribute");
+  if (fallback != nullptr && fallback->is_none()) fallback = nullptr;
   ASSIGN_OR_RETURN(Items items, SubjectItems(call));
   for (Value& item : items) {
-    ASSIGN_OR_RETURN(item, Follow(item, *path, call.context));
-    if (item.is_undefined() && fallback != nullptr && !fallback->is_none()) item = *fallback;
+    ASSIGN_OR_RETURN(item, Follow(item, *path, call.context, fallback));
   }
   return Value::Generator(std::move(items));
 }
