@@ -96,8 +96,10 @@ jinja::Dict SpecialTokens(const Json& config) {
 
 absl::StatusOr<Sources> SourcesInConfig(const Json& config) {
   const Json* given = FindMember(config, "chat_template");
-  if (given == nullptr || *given == "") return Sources();
-  if (given->is_string()) return Sources{.general = given->get_ref<const std::string&>()};
+  if (given == nullptr) return Sources();
+  if (const auto* source = given->get_ptr<const std::string*>()) {
+    return source->empty() ? Sources() : Sources{.general = *source};
+  }
   Sources sources;
   for (const Json& named : *given) {
     const Json* name = FindMember(named, "name");

@@ -5,8 +5,10 @@
 #include <string>
 #include <utility>
 
+#include "router/chat/jinja/parser.h"
 #include "tests/chat/rendering.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_files.h"
 
 namespace sluice::test {
 namespace {
@@ -93,6 +95,17 @@ TEST(JinjaErrors, NameTheLineAndTheCause) {
   };
   for (const auto& [source, message] : cases) {
     EXPECT_THAT(Render(source), FailsWith(message)) << source;
+  }
+}
+
+TEST(JinjaErrors, ATemplateCutAnywhereParsesOrNamesALine) {
+  const Json fixture = LoadJson(FixturePath("chat/language.json"));
+  for (const Json& example : fixture["cases"]) {
+    for (std::string source = example["source"]; !source.empty(); source.pop_back()) {
+      const absl::Status status = jinja::Parse(source).status();
+      if (status.ok()) continue;
+      ASSERT_THAT(status, FailsWith("line ")) << source;
+    }
   }
 }
 

@@ -230,7 +230,7 @@ absl::StatusOr<Text> Render(const Body& body, Dict variables, std::time_t now) {
   Renderer renderer(now);
   Text out;
   const auto scope = std::make_shared<Scope>(nullptr, std::move(variables));
-  const absl::Status status = renderer.Run(body, *scope, out).status();
+  absl::Status status = renderer.Run(body, *scope, out).status();
   if (status.ok()) return out;
   if (absl::IsFailedPrecondition(status)) return status;
   return WithContext(status, Message("line ", renderer.failed_line()));
