@@ -1,0 +1,214 @@
+#include "router/generation/validator.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "engine/base/status.h"
+#include "router/generation/random_bits.h"
+#include "router/limits.h"
+
+namespace sluice {
+namespace {
+
+using Ids = std::vector<TokenId>;
+
+absl::Status CheckIds(const char* field, const Ids& ids, const ServedModel& model) {
+  for (const TokenId id : ids) RETURN_IF_ERROR(ValidateTokenId(field, id, model.vocab_size));
+  return absl::OkStatus();
+}
+
+absl::Status CheckRange(const char* field, int value, int lowest, int highest) {
+  if (value >= lowest && value <= highest) return absl::OkStatus();
+  return InvalidArgument(field, " must be from ", lowest, " to ", highest, ", but is ", value, ".");
+}
+
+absl::Status CheckChoiceCount(const GenerationRequest& request) {
+  RETURN_IF_ERROR(CheckRange("n", request.n, 1, kMaxChoicesPerPrompt));
+  const auto* prompts = std::get_if<std::vector<Prompt>>(&request.prompt.input);
+  if (prompts == nullptr) return absl::OkStatus();
+  if (prompts->empty()) return InvalidArgument("prompt is empty; it needs at least one token.");
+  if (prompts->size() * request.n <= kMaxChoicesPerRequest) return absl::OkStatus();
+  return InvalidArgument("prompt holds ", prompts->size(), " prompts and n is ", request.n,
+                         ", but a request may have at most ", kMaxChoicesPerRequest,
+                         " choices. Send several requests.");
+}
+
+absl::Status CheckStops(const std::vector<std::string>& stops) {
+  size_t bytes = 0;
+  for (const std::string& stop : stops) bytes += stop.size();
+  if (stops.size() <= kMaxStopStrings && bytes <= kMaxStopBytes) return absl::OkStatus();
+  return InvalidArgument("stop holds ", stops.size(), " strings of ", bytes,
+                         " bytes in all, but the limits are ", kMaxStopStrings, " strings and ",
+                         kMaxStopBytes, " bytes.");
+}
+
+absl::Status CheckOptions(const GenerationRequest& request, const ServedModel& model) {
+  RETURN_IF_ERROR(CheckChoiceCount(request));
+  RETURN_IF_ERROR(CheckStops(request.stop));
+  RETURN_IF_ERROR(CheckIds("stop_token_ids", request.stop_token_ids, model));
+  RETURN_IF_ERROR(CheckRange("logprobs", request.logprobs.value_or(0), 0, kMaxTopLogprobs));
+  RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens, 0, model.max_model_len));
+  if (std::holds_alternative<ChatInput>(request.prompt.input) &&
+      request.max_tokens.value_or(1) < 1) {
+    return InvalidArgument("max_tokens must be 1 or more, but is ", *request.max_tokens,
+                           ". Leave it out for no limit.");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<SamplingParams> ResolveSampling(const GenerationRequest& request,
+                                               const ServedModel& model) {
+  SamplingParams params = model.default_sampling;
+  params.logit_bias = request.logit_bias;
+  params.repetition_penalty = request.repetition_penalty.value_or(params.repetition_penalty);
+  params.frequency_penalty = request.frequency_penalty.value_or(params.frequency_penalty);
+  params.presence_penalty = request.presence_penalty.value_or(params.presence_penalty);
+  params.temperature = request.temperature.value_or(params.temperature);
+  params.top_k = request.top_k.value_or(params.top_k);
+  if (params.top_k == -1) params.top_k = 0;
+  params.top_p = request.top_p.value_or(params.top_p);
+  params.min_p = request.min_p.value_or(params.min_p);
+  RETURN_IF_ERROR(ValidateSamplingParams(params, model.vocab_size));
+  return params;
+}
+
+absl::StatusOr<int> ResolveMaxTokens(const GenerationRequest& request, const ServedModel& model,
+                                     int64_t prompt_tokens) {
+  RETURN_IF_ERROR(
+      ValidateLength(prompt_tokens, request.max_tokens.value_or(1), model.max_model_len));
+  const int room = model.max_model_len - static_cast<int>(prompt_tokens);
+  const int wanted = std::max(model.default_max_tokens.value_or(room), request.min_tokens);
+  const int max_tokens = request.max_tokens.value_or(std::min(wanted, room));
+  if (request.min_tokens <= max_tokens) return max_tokens;
+  return InvalidArgument("min_tokens is ", request.min_tokens, ", but ",
+                         request.max_tokens ? "max_tokens is " : "the context has room for ",
+                         max_tokens, ".");
+}
+
+std::string EchoText(const Prompt& prompt, const Tokenizer& tokenizer) {
+  if (const auto* text = std::get_if<std::string>(&prompt)) return *text;
+  return tokenizer.Decode(std::get<Ids>(prompt), /*skip_special_tokens=*/false);
+}
+
+absl::StatusOr<Ids> EncodePrompt(const Prompt& prompt, bool add_special_tokens,
+                                 const ServedModel& model) {
+  if (const auto* ids = std::get_if<Ids>(&prompt)) return *ids;
+  auto ids = model.text->tokenizer->Encode(std::get<std::string>(prompt), add_special_tokens);
+  if (!ids.ok()) return WithContext(ids.status(), "prompt");
+  return ids;
+}
+
+// Puts around `ids` what the tokenizer puts around any text.
+absl::Status AddSpecialTokens(const Tokenizer& tokenizer, Ids& ids) {
+  ASSIGN_OR_RETURN(const Ids bare, tokenizer.Encode("a", /*add_special_tokens=*/false));
+  ASSIGN_OR_RETURN(const Ids framed, tokenizer.Encode("a", /*add_special_tokens=*/true));
+  const auto middle = std::ranges::search(framed, bare);
+  ids.insert(ids.begin(), framed.begin(), middle.begin());
+  ids.insert(ids.end(), middle.end(), framed.end());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<MarkedText> RenderNamingField(const ChatTemplate& chat_template,
+                                             const ChatInput& chat) {
+  absl::StatusOr<MarkedText> text = chat_template.Render(chat);
+  const bool names_no_field = absl::StartsWith(text.status().message(), "the ");
+  if (names_no_field) return WithContext(text.status(), "messages");
+  return text;
+}
+
+bool LacksSystemPrompt(const Json& messages) {
+  if (!messages.is_array() || messages.empty()) return false;
+  const Json* role = FindMember(messages.front(), "role");
+  return role != nullptr && *role != "system" && *role != "developer";
+}
+
+}  // namespace
+
+Validator::Validator(const Catalog& catalog, Options options)
+    : catalog_(catalog), options_(std::move(options)) {}
+
+absl::StatusOr<ValidRequest> Validator::Validate(GenerationRequest request) const {
+  ValidRequest valid = {.n = request.n,
+                        .min_tokens = request.min_tokens,
+                        .include_stop_str_in_output = request.include_stop_str_in_output,
+                        .ignore_eos = request.ignore_eos,
+                        .skip_special_tokens = request.skip_special_tokens,
+                        .logprobs = request.logprobs,
+                        .return_token_ids = request.return_token_ids,
+                        .stream = request.stream};
+  ASSIGN_OR_RETURN(valid.model, catalog_.Find(request.prompt.model));
+  const ServedModel& model = *valid.model;
+  RETURN_IF_ERROR(CheckOptions(request, model));
+  ASSIGN_OR_RETURN(valid.sampling, ResolveSampling(request, model));
+  valid.stop = std::move(request.stop);
+  valid.stop_token_ids = std::move(request.stop_token_ids);
+  std::ranges::sort(valid.stop_token_ids);
+
+  ASSIGN_OR_RETURN(std::vector<Ids> encoded, Encode(request.prompt, model));
+  const auto* prompts = std::get_if<std::vector<Prompt>>(&request.prompt.input);
+  valid.echo = request.echo && prompts != nullptr;
+  for (size_t i = 0; i < encoded.size(); ++i) {
+    ValidPrompt& prompt = valid.prompts.emplace_back(ValidPrompt{.ids = std::move(encoded[i])});
+    RETURN_IF_ERROR(CheckIds("prompt", prompt.ids, model));
+    ASSIGN_OR_RETURN(prompt.max_tokens, ResolveMaxTokens(request, model, std::ssize(prompt.ids)));
+    // Drawn for each prompt, or equal prompts in one list would get equal answers.
+    prompt.seed = request.seed ? *request.seed : RandomBits();
+    if (valid.echo) prompt.echo_text = EchoText((*prompts)[i], valid.tokenizer());
+  }
+  return valid;
+}
+
+absl::StatusOr<TokenizedPrompt> Validator::Tokenize(PromptRequest request) const {
+  ASSIGN_OR_RETURN(auto model, catalog_.Find(request.model));
+  ASSIGN_OR_RETURN(std::vector<Ids> encoded, Encode(request, *model));
+  return TokenizedPrompt{std::move(model), std::move(encoded.front())};
+}
+
+absl::StatusOr<std::string> Validator::Detokenize(const DetokenizeRequest& request) const {
+  ASSIGN_OR_RETURN(const auto model, catalog_.Find(request.model));
+  RETURN_IF_ERROR(CheckIds("tokens", request.tokens, *model));
+  return model->text->tokenizer->Decode(request.tokens, /*skip_special_tokens=*/false);
+}
+
+absl::StatusOr<std::vector<Ids>> Validator::Encode(PromptRequest& request,
+                                                   const ServedModel& model) const {
+  std::vector<Ids> encoded;
+  if (auto* chat = std::get_if<ChatInput>(&request.input)) {
+    const Tokenizer& tokenizer = *model.text->tokenizer;
+    ASSIGN_OR_RETURN(MarkedText text, Render(*chat, model));
+    if (options_.trust_special_tokens) text.plain.clear();
+    ASSIGN_OR_RETURN(Ids ids, tokenizer.Encode(text));
+    if (request.add_special_tokens == true) RETURN_IF_ERROR(AddSpecialTokens(tokenizer, ids));
+    encoded.push_back(std::move(ids));
+    return encoded;
+  }
+  for (const Prompt& prompt : std::get<std::vector<Prompt>>(request.input)) {
+    ASSIGN_OR_RETURN(Ids ids,
+                     EncodePrompt(prompt, request.add_special_tokens.value_or(true), model));
+    encoded.push_back(std::move(ids));
+  }
+  return encoded;
+}
+
+absl::StatusOr<MarkedText> Validator::Render(ChatInput& chat, const ServedModel& model) const {
+  const ChatTemplate* chat_template = model.text->chat_template.get();
+  if (chat_template == nullptr) {
+    return InvalidArgument("messages cannot be used, as ", model.names.front(),
+                           " has no chat template. Send a completion request, or start the server"
+                           " with --chat-template FILE.");
+  }
+  if (options_.default_system_prompt.empty() || !LacksSystemPrompt(chat.messages)) {
+    return RenderNamingField(*chat_template, chat);
+  }
+  chat.messages.insert(chat.messages.begin(),
+                       Json{{"role", "system"}, {"content", options_.default_system_prompt}});
+  absl::StatusOr<MarkedText> text = RenderNamingField(*chat_template, chat);
+  if (text.ok()) return text;
+  // Prefer the error that numbers the messages as the client does.
+  chat.messages.erase(chat.messages.begin());
+  RETURN_IF_ERROR(RenderNamingField(*chat_template, chat).status());
+  return WithContext(text.status(), "With --default-system-prompt");
+}
+
+}  // namespace sluice

@@ -1,0 +1,22 @@
+// What one client may ask of the router. docs/api.md lists the same values.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+namespace sluice {
+
+inline constexpr size_t kMaxRequestBytes = 32 << 20;  // An HTTP body or a gRPC message.
+inline constexpr size_t kMaxHeaderBytes = 64 << 10;
+// A stream whose reader has fallen this far behind is cut.
+inline constexpr size_t kMaxUnsentBytes = 64 << 20;
+// For an HTTP client that neither sends its request nor reads its reply. It is longer than load
+// balancers keep an idle connection, so that they never reuse one that is being closed.
+inline constexpr std::chrono::seconds kHttpIdleTimeout{120};
+
+inline constexpr int kMaxChoicesPerPrompt = 128;
+inline constexpr size_t kMaxChoicesPerRequest = 1024;
+inline constexpr size_t kMaxStopBytes = 4096;  // All stop strings together.
+inline constexpr size_t kMaxStopStrings = 256;
+
+}  // namespace sluice

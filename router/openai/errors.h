@@ -1,0 +1,19 @@
+// Responses with a JSON body, and errors in OpenAI's shape.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "router/http/http_server.h"
+
+namespace sluice {
+
+HttpResponse JsonResponse(int http_status, std::string json);
+
+HttpResponse ErrorResponse(const absl::Status& status);
+
+// For what has no absl::StatusCode: a wrong path or method, an oversized body.
+HttpResponse ErrorResponse(int http_status, std::string_view message);
+
+}  // namespace sluice

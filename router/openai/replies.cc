@@ -1,0 +1,170 @@
+#include "router/openai/replies.h"
+
+#include <algorithm>
+#include <string_view>
+#include <vector>
+
+#include "engine/text/utf8.h"
+#include "router/openai/json_writer.h"
+
+namespace sluice {
+namespace {
+
+void WriteTokenFields(std::string_view text, float logprob, std::string_view bytes,
+                      JsonWriter& json) {
+  json.Key("token").String(text).Key("logprob").Float(logprob).Key("bytes").BeginArray();
+  for (const char byte : bytes) json.Int(static_cast<unsigned char>(byte));
+  json.EndArray();
+}
+
+void WriteChatLogprobs(std::span<const ChoiceToken> tokens, const Tokenizer& tokenizer,
+                       JsonWriter& json) {
+  json.BeginObject().Key("content").BeginArray();
+  for (const ChoiceToken& token : tokens) {
+    json.BeginObject();
+    WriteTokenFields(tokenizer.TokenBytes(token.score.id), token.score.logprob,
+                     token.Bytes(tokenizer), json);
+    json.Key("top_logprobs").BeginArray();
+    for (const auto& [id, logprob] : token.score.top) {
+      const std::string_view bytes = tokenizer.TokenBytes(id);
+      json.BeginObject();
+      WriteTokenFields(bytes, logprob, id == token.score.id ? token.Bytes(tokenizer) : bytes, json);
+      json.EndObject();
+    }
+    json.EndArray().EndObject();
+  }
+  json.EndArray().Key("refusal").Null().EndObject();
+}
+
+// The likeliest tokens and the chosen one, by text. Of tokens with the same text the likeliest
+// comes first and is kept: evaluation harnesses compare the largest value with the chosen one's.
+void WriteAlternatives(const ScoredToken& score, const Tokenizer& tokenizer, JsonWriter& json) {
+  std::vector<std::string> written;
+  const auto write = [&](TokenId id, float logprob) {
+    std::string text = RepairUtf8(tokenizer.TokenBytes(id));
+    if (std::ranges::count(written, text) > 0) return;
+    json.Key(text).Float(logprob);
+    written.push_back(std::move(text));
+  };
+  json.BeginObject();
+  for (const auto& [id, logprob] : score.top) write(id, logprob);
+  write(score.id, score.logprob);
+  json.EndObject();
+}
+
+void WriteCompletionLogprobs(std::span<const ChoiceToken> tokens, const Tokenizer& tokenizer,
+                             JsonWriter& json) {
+  json.BeginObject().Key("tokens").BeginArray();
+  for (const ChoiceToken& token : tokens) json.String(tokenizer.TokenBytes(token.score.id));
+  json.EndArray().Key("token_logprobs").BeginArray();
+  for (const ChoiceToken& token : tokens) {
+    token.scored ? json.Float(token.score.logprob) : json.Null();
+  }
+  json.EndArray().Key("top_logprobs").BeginArray();
+  for (const ChoiceToken& token : tokens) {
+    if (token.scored) {
+      WriteAlternatives(token.score, tokenizer, json);
+    } else {
+      json.Null();
+    }
+  }
+  json.EndArray().Key("text_offset").BeginArray();
+  for (const ChoiceToken& token : tokens) json.Int(token.text_offset);
+  json.EndArray().EndObject();
+}
+
+void WriteText(Endpoint endpoint, bool stream, const Choice& choice, JsonWriter& json) {
+  if (endpoint == Endpoint::kCompletion) {
+    json.Key("text").String(choice.text);
+    return;
+  }
+  json.Key(stream ? "delta" : "message").BeginObject();
+  if (choice.first) json.Key("role").String("assistant");
+  json.Key("content").String(choice.text);
+  if (!stream) json.Key("refusal").Null();
+  json.EndObject();
+}
+
+void WriteChoice(Endpoint endpoint, const ValidRequest& request, const Choice& choice,
+                 JsonWriter& json) {
+  json.BeginObject().Key("index").Int(choice.index);
+  WriteText(endpoint, request.stream, choice, json);
+  json.Key("logprobs");
+  if (!request.logprobs) {
+    json.Null();
+  } else if (endpoint == Endpoint::kChat) {
+    WriteChatLogprobs(choice.logprobs, request.tokenizer(), json);
+  } else {
+    WriteCompletionLogprobs(choice.logprobs, request.tokenizer(), json);
+  }
+  json.Key("finish_reason");
+  if (choice.finish == FinishReason::kNone) {
+    json.Null();
+  } else {
+    json.String(choice.finish == FinishReason::kStop ? "stop" : "length");
+  }
+  if (request.return_token_ids) {
+    json.Key("token_ids").Ints(choice.token_ids);
+    if (endpoint == Endpoint::kCompletion && choice.first) {
+      json.Key("prompt_token_ids").Ints(request.PromptOf(choice.index).ids);
+    }
+  }
+  json.EndObject();
+}
+
+void WriteUsage(const Usage& usage, JsonWriter& json) {
+  json.Key("usage").BeginObject();
+  json.Key("prompt_tokens").Int(usage.prompt_tokens);
+  json.Key("completion_tokens").Int(usage.completion_tokens);
+  json.Key("total_tokens").Int(usage.prompt_tokens + usage.completion_tokens);
+  json.Key("prompt_tokens_details").BeginObject().Key("cached_tokens").Int(usage.cached_tokens);
+  json.EndObject().EndObject();
+}
+
+const char* ObjectName(Endpoint endpoint, bool stream) {
+  if (endpoint == Endpoint::kCompletion) return "text_completion";
+  return stream ? "chat.completion.chunk" : "chat.completion";
+}
+
+// Everything but the usage and the closing brace.
+JsonWriter BeginReply(Endpoint endpoint, const ReplyHeader& header,
+                      std::span<const Choice> choices) {
+  const ValidRequest& request = *header.request;
+  JsonWriter json;
+  json.BeginObject().Key("id").String(header.id);
+  json.Key("object").String(ObjectName(endpoint, request.stream));
+  json.Key("created").Int(header.created);
+  json.Key("model").String(header.model());
+  json.Key("system_fingerprint").String(header.system_fingerprint);
+  json.Key("choices").BeginArray();
+  for (const Choice& choice : choices) WriteChoice(endpoint, request, choice, json);
+  json.EndArray();
+  // A chat has one prompt, so vLLM puts its ids beside the choices.
+  if (request.return_token_ids && endpoint == Endpoint::kChat &&
+      std::ranges::any_of(choices, &Choice::first)) {
+    json.Key("prompt_token_ids").Ints(request.prompts.front().ids);
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string ReplyJson(Endpoint endpoint, const ReplyHeader& header, std::span<const Choice> choices,
+                      const Usage& usage) {
+  JsonWriter json = BeginReply(endpoint, header, choices);
+  WriteUsage(usage, json);
+  return json.EndObject().Take();
+}
+
+std::string ChunkJson(Endpoint endpoint, const ReplyHeader& header, const Choice& part,
+                      bool usage_follows) {
+  JsonWriter json = BeginReply(endpoint, header, {&part, 1});
+  if (usage_follows) json.Key("usage").Null();
+  return json.EndObject().Take();
+}
+
+std::string UsageChunkJson(Endpoint endpoint, const ReplyHeader& header, const Usage& usage) {
+  return ReplyJson(endpoint, header, {}, usage);
+}
+
+}  // namespace sluice

@@ -1,0 +1,85 @@
+#include "router/pool/catalog.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "engine/base/status.h"
+#include "router/excerpt.h"
+
+namespace sluice {
+namespace {
+
+using Entries = std::vector<Catalog::Entry>;
+
+std::shared_ptr<const ServedModel> ShortestUp(const Entries& entries, const std::string& name) {
+  std::shared_ptr<const ServedModel> shortest;
+  for (const Catalog::Entry& entry : entries) {
+    if (!entry.up || !entry.model->HasName(name)) continue;
+    if (!shortest || entry.model->max_model_len < shortest->max_model_len) shortest = entry.model;
+  }
+  return shortest;
+}
+
+}  // namespace
+
+void Catalog::Publish(std::vector<Entry> entries) {
+  const std::lock_guard lock(mutex_);
+  entries_ = std::move(entries);
+  changed_.notify_all();
+}
+
+absl::StatusOr<std::shared_ptr<const ServedModel>> Catalog::Find(const std::string& name) const {
+  const Entries entries = Snapshot();
+  std::set<std::string> models;  // By first name.
+  std::set<std::string> names;
+  for (const Entry& entry : entries) {
+    if (entry.model == nullptr) continue;
+    models.insert(entry.model->names.front());
+    names.insert(entry.model->names.begin(), entry.model->names.end());
+  }
+  if (models.empty()) return absl::UnavailableError("No worker is ready yet. Try again shortly.");
+  if (name.empty() && models.size() > 1) {
+    return InvalidArgument(
+        "model is required, as this server has several: ", absl::StrJoin(names, ", "), ".");
+  }
+  const std::string& wanted = name.empty() ? *models.begin() : name;
+  if (!names.contains(wanted)) {
+    return absl::NotFoundError(
+        Message("model \"", Excerpt(wanted),
+                "\" does not exist. This server has: ", absl::StrJoin(names, ", "), "."));
+  }
+  if (auto model = ShortestUp(entries, wanted)) return model;
+  return absl::UnavailableError(Message("No worker for ", wanted, " is up. Try again shortly."));
+}
+
+std::vector<Catalog::Listing> Catalog::List() const {
+  const Entries entries = Snapshot();
+  std::vector<Listing> listings;
+  for (const Entry& entry : entries) {
+    if (!entry.up) continue;
+    for (const std::string& name : entry.model->names) {
+      if (std::ranges::count(listings, name, &Listing::name) > 0) continue;
+      listings.push_back({name, ShortestUp(entries, name)->max_model_len});
+    }
+  }
+  return listings;
+}
+
+absl::Status Catalog::WaitUntilAllUp(std::chrono::milliseconds timeout) const {
+  absl::Status text_status;
+  std::unique_lock lock(mutex_);
+  const bool settled = changed_.wait_for(lock, timeout, [&] {
+    for (const Entry& entry : entries_) text_status.Update(entry.text_status);
+    return !text_status.ok() || (!entries_.empty() && std::ranges::all_of(entries_, &Entry::up));
+  });
+  return settled ? text_status : absl::DeadlineExceededError("not every worker is ready");
+}
+
+std::vector<Catalog::Entry> Catalog::Snapshot() const {
+  const std::lock_guard lock(mutex_);
+  return entries_;
+}
+
+}  // namespace sluice

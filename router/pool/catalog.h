@@ -1,0 +1,51 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "router/pool/served_model.h"
+
+namespace sluice {
+
+// Which models the workers serve: the pool writes it and any thread reads it. Thread-safe.
+class Catalog {
+ public:
+  // One worker, as in Replica.
+  struct Entry {
+    std::shared_ptr<const ServedModel> model;
+    bool up = false;
+    absl::Status text_status;
+  };
+
+  struct Listing {
+    std::string name;
+    int max_model_len = 0;
+  };
+
+  void Publish(std::vector<Entry> entries);
+
+  // An empty name means the only model. NotFound for a name that no worker has had; Unavailable
+  // while its workers are down. Of replicas whose contexts differ it gives the shortest, so that
+  // every one of them can take the request.
+  absl::StatusOr<std::shared_ptr<const ServedModel>> Find(const std::string& name) const;
+
+  // Every name that can be served now, once.
+  std::vector<Listing> List() const;
+
+  // As Router::WaitUntilReady.
+  absl::Status WaitUntilAllUp(std::chrono::milliseconds timeout) const;
+
+ private:
+  std::vector<Entry> Snapshot() const;
+
+  mutable std::mutex mutex_;
+  mutable std::condition_variable changed_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,35 @@
+// What goes to a worker for one sequence, and what comes back.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/base/sampling_params.h"
+
+namespace sluice {
+
+enum class FinishReason { kNone, kStop, kLength };
+
+// The fields are those of GenerateRequest in worker.proto.
+struct SequenceSpec {
+  std::span<const TokenId> prompt_ids;
+  std::span<const TokenId> output_ids;
+  SamplingParams sampling;
+  int max_tokens = 0;
+  int min_tokens = 0;
+  std::span<const TokenId> stop_token_ids;
+  bool ignore_eos = false;
+  std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
+};
+
+// The fields are those of GenerateResponse in worker.proto.
+struct SequenceUpdate {
+  std::vector<ScoredToken> prompt_scores;
+  std::vector<ScoredToken> tokens;
+  int cached_tokens = 0;
+  FinishReason finish = FinishReason::kNone;
+};
+
+}  // namespace sluice

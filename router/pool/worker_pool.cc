@@ -1,0 +1,94 @@
+#include "router/pool/worker_pool.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace sluice {
+
+WorkerPool::WorkerPool(EventLoop& loop, EventLoop& text_threads, std::string template_override,
+                       std::function<void(bool)> on_readiness)
+    : loop_(loop),
+      text_threads_(text_threads),
+      on_readiness_(std::move(on_readiness)),
+      text_cache_(std::move(template_override)) {}
+
+void WorkerPool::SetWorkers(std::vector<std::string> addresses) {
+  std::vector<std::shared_ptr<Replica>> previous = std::exchange(replicas_, {});
+  for (std::string& address : addresses) {
+    const auto known = std::ranges::find(previous, address, &Replica::address);
+    if (known != previous.end()) {
+      replicas_.push_back(*known);
+      previous.erase(known);
+    } else {
+      replicas_.push_back(std::make_shared<Replica>(
+          std::move(address),
+          Replica::Environment{loop_, text_threads_, text_cache_, [this] { Publish(); }}));
+      replicas_.back()->StartProbing();
+    }
+  }
+  for (const auto& replica : previous) {
+    replica->StopProbing();
+    leaving_.push_back(replica);
+  }
+  std::erase_if(leaving_, [](const auto& replica) {
+    if (replica->client().open_sequences() > 0) return false;
+    replica->client().CancelAll();
+    return true;
+  });
+  Publish();
+}
+
+void WorkerPool::Shutdown() {
+  SetWorkers({});
+  for (const auto& replica : std::exchange(leaving_, {})) replica->client().CancelAll();
+}
+
+std::shared_ptr<Replica> WorkerPool::Pick(const ServedModel& model,
+                                          std::span<const std::shared_ptr<Replica>> tried) {
+  std::shared_ptr<Replica> best;
+  size_t best_index = 0;
+  for (size_t step = 0; step < replicas_.size(); ++step) {
+    const size_t index = (next_turn_ + step) % replicas_.size();
+    const std::shared_ptr<Replica>& replica = replicas_[index];
+    if (!replica->up() || !replica->model()->CanStandInFor(model)) continue;
+    if (std::ranges::count(tried, replica) > 0) continue;
+    if (best == nullptr || replica->load() < best->load()) {
+      best = replica;
+      best_index = index;
+    }
+  }
+  next_turn_ = best_index + 1;
+  return best;
+}
+
+void WorkerPool::CollectMetrics(std::function<void(const std::vector<std::string>&)> done) const {
+  struct Collection {
+    ~Collection() { done(texts); }  // When the last reply lets go of it.
+
+    std::function<void(const std::vector<std::string>&)> done;
+    std::vector<std::string> texts;
+  };
+  const auto collection = std::make_shared<Collection>();
+  collection->done = std::move(done);
+  collection->texts.resize(replicas_.size());
+  for (size_t i = 0; i < replicas_.size(); ++i) {
+    if (!replicas_[i]->up()) continue;
+    replicas_[i]->client().Metrics([collection, i](absl::StatusOr<std::string> text) {
+      if (text.ok()) collection->texts[i] = *std::move(text);
+    });
+  }
+}
+
+bool WorkerPool::ready() const { return std::ranges::any_of(replicas_, &Replica::up); }
+
+void WorkerPool::Publish() {
+  on_readiness_(ready());
+  std::vector<Catalog::Entry> entries;
+  entries.reserve(replicas_.size());
+  for (const auto& replica : replicas_) {
+    entries.push_back({replica->model(), replica->up(), replica->text_status()});
+  }
+  catalog_.Publish(std::move(entries));
+}
+
+}  // namespace sluice
