@@ -1,0 +1,216 @@
+"""Runs Sluice's programs and talks to them."""
+
+import http.client
+import json
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import grpc
+import openai
+from prometheus_client.parser import text_string_to_metric_families
+from stubs import inference_grpc
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN_DIR = Path(os.environ.get("SLUICE_BIN_DIR", ROOT / "build/bin"))
+FREE_PORTS = ("--port", "0", "--grpc-port", "0")
+CHAT = "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
+
+# Seconds after which something that should have happened counts as a hang.
+PATIENCE = 60
+
+
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.02)
+
+
+def run(program: str, *arguments: object) -> subprocess.CompletedProcess[str]:
+    """Runs a program that is expected to end by itself."""
+    command = [str(BIN_DIR / program), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+
+
+def user(content: Any) -> list[dict[str, Any]]:
+    """A conversation of one turn."""
+    return [{"role": "user", "content": content}]
+
+
+def read_events(response: http.client.HTTPResponse) -> Iterator[Any]:
+    """The data of each server-sent event: parsed JSON, or the string [DONE]."""
+    while line := response.readline():
+        assert line.startswith(b"data: ") and response.readline() == b"\n", line
+        data = line.removeprefix(b"data: ").decode().rstrip("\n")
+        yield data if data == "[DONE]" else json.loads(data)
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self) -> Any:
+        return json.loads(self.body.decode())
+
+    @property
+    def error(self) -> Any:
+        return self.json["error"]
+
+
+class Server:
+    """A program that has printed its addresses. It leads a process group of its own."""
+
+    def __init__(self, program: str, *arguments: object, env: dict[str, str] | None = None):
+        self._log = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115 (closed by stop)
+        inherited = {name: value for name, value in os.environ.items() if name != "SLUICE_API_KEY"}
+        self.process = subprocess.Popen(
+            [str(BIN_DIR / program), *map(str, arguments)],
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            env=inherited | (env or {}),
+            start_new_session=True,
+        )
+        assert self.process.stdout is not None
+        printed = select.select([self.process.stdout], [], [], PATIENCE)[0]
+        addresses = dict(re.findall(r"(\w+)://(\S+)", printed[0].readline() if printed else ""))
+        if not addresses:
+            log = self.log
+            self.stop()
+            raise AssertionError(f"{program} did not start:\n{log}")
+        self.http_address: str = addresses["http"]
+        self.grpc_address: str = addresses["grpc"]
+        self.url = f"http://{self.http_address}"
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Fails if a program that was still running does not end cleanly."""
+        was_running = self.process.poll() is None
+        log = self.log
+        code = self.stop()
+        assert code == 0 or not was_running, f"exit code {code} after:\n{log}"
+
+    @property
+    def log(self) -> str:
+        return "" if self._log.closed else Path(self._log.name).read_text()
+
+    def stop(self) -> int:
+        """Sends SIGTERM and returns the exit code."""
+        self.process.terminate()
+        try:
+            self.process.communicate(timeout=PATIENCE)
+        except subprocess.TimeoutExpired:
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self._log.close()
+        return self.process.wait()
+
+    @cached_property
+    def openai(self) -> openai.OpenAI:
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key="unused",
+            max_retries=0,
+            timeout=PATIENCE,
+            http_client=openai.DefaultHttpxClient(trust_env=False),
+        )
+
+    @cached_property
+    def channel(self) -> grpc.Channel:
+        return grpc.insecure_channel(self.grpc_address, [("grpc.enable_http_proxy", 0)])
+
+    @cached_property
+    def inference(self) -> Any:
+        return inference_grpc.InferenceStub(self.channel)
+
+    def socket(self) -> socket.socket:
+        host, port = self.http_address.rsplit(":", 1)
+        return socket.create_connection((host.strip("[]"), int(port)), timeout=PATIENCE)
+
+    def send(
+        self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None
+    ) -> http.client.HTTPConnection:
+        """Sends a request without waiting for its answer. A body that is not bytes goes as JSON."""
+        connection = http.client.HTTPConnection(self.http_address, timeout=PATIENCE)
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        connection.request(method, path, data, headers or {})
+        return connection
+
+    def request(
+        self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None
+    ) -> Reply:
+        with closing(self.send(method, path, body, headers)) as connection:
+            response = connection.getresponse()
+            return Reply(response.status, response.headers, response.read())
+
+    def get(self, path: str) -> Reply:
+        return self.request("GET", path)
+
+    def post(self, path: str, **fields: Any) -> Reply:
+        return self.request("POST", path, fields)
+
+    def ok(self, path: str, **fields: Any) -> Any:
+        """The JSON reply to a POST that must succeed."""
+        reply = self.post(path, **fields)
+        assert reply.status == 200, reply.body
+        return reply.json
+
+    def complete(self, **fields: Any) -> Any:
+        return self.ok(COMPLETIONS, **fields)
+
+    def chat(self, **fields: Any) -> Any:
+        return self.ok(CHAT, **fields)
+
+    def events(self, path: str, **fields: Any) -> Iterator[Any]:
+        """Streams a request. Closing the iterator closes the connection."""
+        connection = self.send("POST", path, fields | {"stream": True})
+        with closing(connection), connection.getresponse() as response:
+            assert response.status == 200, response.read()
+            yield from read_events(response)
+
+    def chunks(self, path: str, **fields: Any) -> list[Any]:
+        """A whole stream, without the [DONE] that must end it."""
+        *chunks, last = self.events(path, **fields)
+        assert last == "[DONE]"
+        return chunks
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the samples that have this name and these labels. There must be one."""
+        values = [
+            sample.value
+            for family in text_string_to_metric_families(self.get("/metrics").body.decode())
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        ]
+        assert values, f"no sample {name}{labels}"
+        return sum(values)
+
+    def wait_for_metric(self, name: str, value: float, **labels: str) -> None:
+        wait_until(lambda: self.metric(name, **labels) == value, f"{name}{labels} is {value}")
+
+
+def start_serve(model: object, *flags: object, env: dict[str, str] | None = None) -> Server:
+    """`sluice serve` on free ports, once it is ready."""
+    return Server("sluice", "serve", model, *FREE_PORTS, *flags, env=env)
+
+
+def start_router(workers: list[str], *flags: object, env: dict[str, str] | None = None) -> Server:
+    """sluice-router on free ports, once it listens."""
+    return Server("sluice-router", "--workers", ",".join(workers), *FREE_PORTS, *flags, env=env)
