@@ -1,4 +1,5 @@
-add_subdirectory(base)
-add_subdirectory(text)
-add_subdirectory(checkpoint)
-add_subdirectory(hub)
+foreach(folder base checkpoint exec hub model schedule text)
+  add_subdirectory(${folder})
+endforeach()
+
+sluice_library(engine SOURCES engine.cc loaded_model.cc PUBLIC sluice_exec PRIVATE sluice_cpu)

@@ -1,5 +1,8 @@
 #include "engine/base/signals.h"
 
+#include <sys/signalfd.h>
+
+#include <cerrno>
 #include <csignal>
 
 namespace sluice {
@@ -25,6 +28,13 @@ int WaitForSignal(std::initializer_list<int> signals) {
   int signal = 0;
   sigwait(&set, &signal);
   return signal;
+}
+
+absl::StatusOr<int> OpenSignalDescriptor(std::initializer_list<int> signals) {
+  const sigset_t set = SetOf(signals);
+  const int descriptor = signalfd(-1, &set, SFD_CLOEXEC);
+  if (descriptor < 0) return absl::ErrnoToStatus(errno, "cannot watch for signals");
+  return descriptor;
 }
 
 }  // namespace sluice

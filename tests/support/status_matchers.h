@@ -9,15 +9,15 @@
 
 namespace sluice::test {
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
 // Matches a Status or StatusOr that failed with `text` in its message.
 MATCHER_P(FailsWith, text, "fails with " + ::testing::PrintToString(text)) {
-  const absl::Status& status = StatusOf(arg);
+  const absl::Status status = StatusOf(arg);
   *result_listener << "status is " << status;
   return !status.ok() && std::string(status.message()).find(text) != std::string::npos;
 }

@@ -1,0 +1,158 @@
+#include "engine/engine.h"
+
+#include "engine/base/log.h"
+
+namespace sluice {
+namespace {
+
+absl::Status ValidateIds(const char* field, const std::vector<TokenId>& ids, int vocab_size) {
+  for (const TokenId id : ids) RETURN_IF_ERROR(ValidateTokenId(field, id, vocab_size));
+  return absl::OkStatus();
+}
+
+absl::Status ValidateLogprobs(const char* field, std::optional<int> count) {
+  if (!count || (*count >= 0 && *count <= kMaxTopLogprobs)) return absl::OkStatus();
+  return InvalidArgument(field, " must be from 0 to ", kMaxTopLogprobs, ", but is ", *count, ".");
+}
+
+absl::Status Validate(const Request& request, const ModelInfo& model) {
+  const int vocab_size = model.config.spec.vocab_size;
+  RETURN_IF_ERROR(
+      ValidateLength(std::ssize(request.prompt), request.max_tokens, model.max_model_len));
+  if (std::ssize(request.output) > request.max_tokens) {
+    return InvalidArgument("output_ids holds ", request.output.size(),
+                           " tokens, but max_tokens is ", request.max_tokens, ".");
+  }
+  RETURN_IF_ERROR(ValidateIds("prompt", request.prompt, vocab_size));
+  RETURN_IF_ERROR(ValidateIds("output_ids", request.output, vocab_size));
+  RETURN_IF_ERROR(ValidateIds("stop_token_ids", request.stop_ids, vocab_size));
+  RETURN_IF_ERROR(ValidateLogprobs("logprobs", request.logprobs));
+  RETURN_IF_ERROR(ValidateLogprobs("prompt_logprobs", request.prompt_logprobs));
+  return ValidateSamplingParams(request.sampling, vocab_size);
+}
+
+}  // namespace
+
+Engine::Engine(LoadedModel model)
+    : model_(std::move(model.info)),
+      executor_(std::move(model.executor)),
+      scheduler_(model_.scheduling),
+      thread_([this] { Run(); }) {}
+
+Engine::~Engine() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_one();
+  thread_.join();
+}
+
+absl::StatusOr<SequenceId> Engine::Submit(Request request,
+                                          std::shared_ptr<SequenceObserver> observer) {
+  RETURN_IF_ERROR(Validate(request, model_));
+  if (!request.ignore_eos) {
+    const std::vector<TokenId>& eos_ids = model_.config.eos_ids;
+    request.stop_ids.insert(request.stop_ids.end(), eos_ids.begin(), eos_ids.end());
+  }
+  const std::lock_guard lock(mutex_);
+  RETURN_IF_ERROR(health_);
+  arrivals_.push_back({++last_id_, std::move(request), std::move(observer)});
+  wake_.notify_one();
+  return last_id_;
+}
+
+void Engine::End(SequenceId id, Finish finish) {
+  const std::lock_guard lock(mutex_);
+  endings_.emplace_back(id, finish);
+  wake_.notify_one();
+}
+
+SchedulerStats Engine::stats() const {
+  const std::lock_guard lock(mutex_);
+  SchedulerStats stats = stats_;
+  stats.waiting += static_cast<int>(arrivals_.size());
+  for (const Arrival& arrival : arrivals_)
+    stats.queued_tokens += std::ssize(arrival.request.prompt);
+  return stats;
+}
+
+absl::Status Engine::health() const {
+  const std::lock_guard lock(mutex_);
+  return health_;
+}
+
+void Engine::Run() {
+  while (TakeInbox()) {
+    const absl::Status status = Step();
+    if (status.ok()) continue;
+    LogError("The device failed: ", status.message());
+    const absl::Status lost =
+        absl::UnavailableError(Message("the worker's device failed: ", status.message()));
+    {
+      const std::lock_guard lock(mutex_);
+      health_ = lost;
+      stopping_ = true;
+    }
+    TakeInbox();
+    return EndAll(Finish::kError, lost);
+  }
+  EndAll(Finish::kAbort, absl::OkStatus());
+}
+
+bool Engine::TakeInbox() {
+  std::unique_lock lock(mutex_);
+  wake_.wait(lock, [&] {
+    return stopping_ || !scheduler_.idle() || !arrivals_.empty() || !endings_.empty();
+  });
+  for (Arrival& arrival : std::exchange(arrivals_, {})) {
+    scheduler_.Add(arrival.id, std::move(arrival.request));
+    watches_[arrival.id].observer = std::move(arrival.observer);
+    ++stats_.waiting;
+  }
+  std::vector<Update> updates;
+  for (const auto& [id, finish] : std::exchange(endings_, {})) {
+    if (std::optional<Update> last = scheduler_.End(id, finish))
+      updates.push_back(*std::move(last));
+  }
+  const bool stopping = stopping_;
+  lock.unlock();
+  Publish(updates);
+  return !stopping;
+}
+
+absl::Status Engine::Step() {
+  const StepPlan plan = scheduler_.Plan();
+  if (plan.items.empty()) return absl::OkStatus();
+  Publish({});
+  for (const StepItem& item : plan.items) {
+    Watch& watch = watches_.at(item.id);
+    if (!std::exchange(watch.started, true)) watch.observer->OnStart();
+  }
+  ASSIGN_OR_RETURN(StepResult result, executor_->Wait(executor_->Submit(plan)));
+  Publish(scheduler_.Commit(plan, std::move(result)));
+  return absl::OkStatus();
+}
+
+void Engine::Publish(const std::vector<Update>& updates) {
+  {
+    const SchedulerStats stats = scheduler_.stats();
+    const std::lock_guard lock(mutex_);
+    stats_ = stats;
+  }
+  for (const Update& update : updates) {
+    watches_.at(update.id).observer->OnUpdate(update);
+    if (update.finish != Finish::kNone) watches_.erase(update.id);
+  }
+}
+
+void Engine::EndAll(Finish finish, const absl::Status& error) {
+  std::vector<Update> updates;
+  for (const auto& [id, watch] : watches_) {
+    updates.push_back(scheduler_.End(id, finish).value());
+    updates.back().error = error;
+  }
+  Publish(updates);
+}
+
+}  // namespace sluice

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/loaded_model.h"
+
+namespace sluice {
+
+// Follows one sequence. It is called on the engine thread and must not block.
+class SequenceObserver {
+ public:
+  virtual ~SequenceObserver() = default;
+
+  // The sequence's first step is about to run.
+  virtual void OnStart() {}
+  // The last call, and only that, has a finish.
+  virtual void OnUpdate(const Update& update) = 0;
+};
+
+// Runs the step loop on a thread of its own. Thread-safe; no call waits for a step.
+class Engine {
+ public:
+  explicit Engine(LoadedModel model);
+  // Waits for the present step and aborts what is left.
+  ~Engine();
+
+  const ModelInfo& model() const { return model_; }
+
+  // Validates and queues a request. After an error the observer is never called.
+  absl::StatusOr<SequenceId> Submit(Request request, std::shared_ptr<SequenceObserver> observer);
+
+  // Ends a sequence with `finish` before the next step, unless it has ended by then.
+  void End(SequenceId id, Finish finish);
+
+  // Never older than the updates that observers have seen.
+  SchedulerStats stats() const;
+
+  // Not OK once the device is lost, after which every request fails.
+  absl::Status health() const;
+
+ private:
+  struct Arrival {
+    SequenceId id = 0;
+    Request request;
+    std::shared_ptr<SequenceObserver> observer;
+  };
+  struct Watch {
+    std::shared_ptr<SequenceObserver> observer;
+    bool started = false;
+  };
+
+  void Run();
+  // Waits for work and hands the inbox to the scheduler. False once the engine is stopping.
+  bool TakeInbox();
+  absl::Status Step();
+  void Publish(const std::vector<Update>& updates);
+  void EndAll(Finish finish, const absl::Status& error);
+
+  const ModelInfo model_;
+
+  // The engine thread's own.
+  const std::unique_ptr<Executor> executor_;
+  Scheduler scheduler_;
+  absl::flat_hash_map<SequenceId, Watch> watches_;
+
+  mutable std::mutex mutex_;  // Guards the rest.
+  std::condition_variable wake_;
+  std::vector<Arrival> arrivals_;
+  std::vector<std::pair<SequenceId, Finish>> endings_;
+  SequenceId last_id_ = 0;
+  SchedulerStats stats_;
+  absl::Status health_;
+  bool stopping_ = false;
+
+  std::thread thread_;
+};
+
+}  // namespace sluice

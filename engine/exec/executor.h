@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/model/decoder.h"
+#include "engine/schedule/step.h"
+
+namespace sluice {
+
+// Turns step plans into decoder calls. Not thread-safe.
+class Executor {
+ public:
+  // A step that was submitted, with the memory that its ops read and write.
+  struct Step {
+    Batch batch;
+    std::vector<int> output_rows;
+    std::vector<SampleTask> tasks;
+    StepResult result;
+  };
+
+  // Ids from `usable_tokens` on are never sampled.
+  Executor(std::unique_ptr<Decoder> decoder, int usable_tokens)
+      : decoder_(std::move(decoder)), usable_tokens_(usable_tokens) {}
+
+  // Launches a plan that is not empty. Steps run in the order of submission.
+  std::unique_ptr<Step> Submit(const StepPlan& plan);
+
+  // An error means that the device is lost.
+  absl::StatusOr<StepResult> Wait(std::unique_ptr<Step> step);
+
+ private:
+  const std::unique_ptr<Decoder> decoder_;
+  const int usable_tokens_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,99 @@
+#include "engine/model/decoder.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "engine/base/check.h"
+#include "engine/base/status.h"
+
+namespace sluice {
+namespace {
+
+// Scoring a prompt needs logits for every row, which are too large to hold at once.
+constexpr int kLogitRows = 72;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Decoder>> Decoder::Load(const ModelSpec& spec, WeightLoader& loader,
+                                                       std::vector<Placement> placements) {
+  std::unique_ptr<Decoder> decoder(new Decoder(spec, std::move(placements)));
+  RETURN_IF_ERROR(decoder->LoadEnds(loader));
+  int first_layer = 0;
+  for (const auto& [backend, layers] : decoder->placements_) {
+    ASSIGN_OR_RETURN(decoder->ranges_.emplace_back(),
+                     LayerRange::Load(decoder->spec_, loader, *backend, first_layer, layers));
+    first_layer += layers;
+  }
+  SLUICE_CHECK(first_layer == spec.layers);
+  return decoder;
+}
+
+absl::Status Decoder::LoadEnds(WeightLoader& loader) {
+  const auto load = [&](Backend& backend,
+                        const std::string& module) -> absl::StatusOr<std::unique_ptr<Weight>> {
+    ASSIGN_OR_RETURN(OwnedProjection table,
+                     loader.LoadProjection(backend, module, spec_.vocab_size, spec_.hidden, false));
+    return std::move(table.weight);
+  };
+  const TensorNames& names = spec_.names;
+  const bool tied = spec_.tied_embeddings;
+  // Tools that save a shared tensor once may keep either name.
+  const bool head_only = tied && !loader.HasModule(names.embedding) && loader.HasModule(names.head);
+  const std::string& embedding = head_only ? names.head : names.embedding;
+  ASSIGN_OR_RETURN(embedding_, load(*placements_.front().backend, embedding));
+  if (tied && placements_.size() == 1) {
+    head_ = embedding_;
+  } else {
+    ASSIGN_OR_RETURN(head_, load(last_backend(), tied ? embedding : names.head));
+  }
+  ASSIGN_OR_RETURN(final_gain_, loader.LoadGain(last_backend(), names.final_norm, spec_.hidden));
+  return absl::OkStatus();
+}
+
+uint64_t Decoder::KvBlockBytes(DType dtype) const {
+  uint64_t bytes = 0;
+  for (const auto& range : ranges_) bytes += range->KvBlockBytes(dtype);
+  return bytes;
+}
+
+absl::Status Decoder::Allocate(const DecoderLimits& limits) {
+  for (const auto& range : ranges_) RETURN_IF_ERROR(range->Allocate(limits));
+  const int logit_rows = std::min(limits.rows, kLogitRows);
+  ASSIGN_OR_RETURN(outputs_, last_backend().NewTensor(limits.rows, spec_.hidden));
+  ASSIGN_OR_RETURN(head_input_, last_backend().NewTensor(logit_rows, spec_.hidden));
+  ASSIGN_OR_RETURN(logits_, last_backend().NewTensor(logit_rows, spec_.vocab_size));
+  counting_.resize(limits.rows);
+  std::iota(counting_.begin(), counting_.end(), 0);
+  return absl::OkStatus();
+}
+
+void Decoder::Forward(const Batch& batch, std::span<const int> output_rows) {
+  LayerRange::Hidden hidden = ranges_.front()->Embed(batch, *embedding_);
+  for (size_t i = 0; i + 1 < ranges_.size(); ++i) {
+    hidden = ranges_[i]->Forward(hidden, std::nullopt);
+    hidden = ranges_[i + 1]->Receive(batch, ranges_[i]->backend(), hidden);
+  }
+  hidden = ranges_.back()->Forward(hidden, output_rows);
+  last_backend().AddNorm(hidden.rows, hidden.delta, *hidden.residual, *final_gain_,
+                         spec_.norm_epsilon, *outputs_);
+}
+
+void Decoder::Sample(int usable_tokens, std::span<const SampleTask> tasks,
+                     std::span<SampleResult> results) {
+  Backend& backend = last_backend();
+  for (size_t first = 0; first < tasks.size(); first += logits_->rows) {
+    const int rows = std::min<int>(logits_->rows, tasks.size() - first);
+    backend.GatherRows(*outputs_, std::span(counting_).subspan(first, rows), *head_input_);
+    backend.Linear(rows, *head_input_, std::array{Projection{head_.get()}}, *logits_);
+    backend.Sample(*logits_, usable_tokens, tasks.subspan(first, rows),
+                   results.subspan(first, rows));
+  }
+}
+
+absl::Status Decoder::Synchronize() {
+  for (const Placement& placement : placements_) RETURN_IF_ERROR(placement.backend->Synchronize());
+  return absl::OkStatus();
+}
+
+}  // namespace sluice

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/model/layer_range.h"
+
+namespace sluice {
+
+// A back end and the number of consecutive layers that it runs.
+struct Placement {
+  std::unique_ptr<Backend> backend;
+  int layers = 0;
+};
+
+// The one decoder of all families: an embedding, layer ranges and a head. Not thread-safe.
+class Decoder {
+ public:
+  // The placements' layers add up to the model's, at least one each.
+  static absl::StatusOr<std::unique_ptr<Decoder>> Load(const ModelSpec& spec, WeightLoader& loader,
+                                                       std::vector<Placement> placements);
+
+  uint64_t KvBlockBytes(DType dtype) const;
+
+  // Call once, before any step.
+  absl::Status Allocate(const DecoderLimits& limits);
+
+  // Stores the batch's keys and values, and keeps the final state of `output_rows` (ascending).
+  void Forward(const Batch& batch, std::span<const int> output_rows);
+
+  // Runs one task on the logits of each output row of the last Forward. See Backend::Sample.
+  void Sample(int usable_tokens, std::span<const SampleTask> tasks,
+              std::span<SampleResult> results);
+
+  absl::Status Synchronize();
+
+ private:
+  Decoder(ModelSpec spec, std::vector<Placement> placements)
+      : spec_(std::move(spec)), placements_(std::move(placements)) {}
+
+  absl::Status LoadEnds(WeightLoader& loader);
+  Backend& last_backend() const { return *placements_.back().backend; }
+
+  const ModelSpec spec_;
+  const std::vector<Placement> placements_;
+  std::vector<std::unique_ptr<LayerRange>> ranges_;
+  std::shared_ptr<const Weight> embedding_;
+  std::shared_ptr<const Weight> head_;
+  std::unique_ptr<Tensor> final_gain_;
+
+  std::unique_ptr<Tensor> outputs_;     // [rows, hidden]
+  std::unique_ptr<Tensor> head_input_;  // [a slice of outputs, hidden]
+  std::unique_ptr<Tensor> logits_;      // [a slice of outputs, vocab_size]
+  std::vector<int> counting_;           // 0, 1, 2, ...
+};
+
+}  // namespace sluice

@@ -1,0 +1,126 @@
+#include "engine/model/layer_range.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/base/status.h"
+
+namespace sluice {
+
+absl::StatusOr<std::unique_ptr<LayerRange>> LayerRange::Load(const ModelSpec& spec,
+                                                             WeightLoader& loader, Backend& backend,
+                                                             int first_layer, int layers) {
+  std::unique_ptr<LayerRange> range(new LayerRange(spec, backend));
+  ASSIGN_OR_RETURN(range->rope_frequencies_, NewVector(backend, spec.rope_frequencies));
+  for (int index = first_layer; index < first_layer + layers; ++index) {
+    ASSIGN_OR_RETURN(range->layers_.emplace_back(), range->LoadLayer(loader, index));
+  }
+  return range;
+}
+
+absl::StatusOr<LayerRange::Layer> LayerRange::LoadLayer(WeightLoader& loader, int index) const {
+  const ModelSpec& s = spec_;
+  const std::string prefix = Message(s.names.layers, ".", index, ".");
+  const auto gain = [&](const std::string& name) {
+    return loader.LoadGain(backend_, prefix + name, s.hidden);
+  };
+  const auto attention = [&](const std::string& name, int outputs, int inputs) {
+    return loader.LoadProjection(backend_, prefix + name, outputs, inputs, s.attention_bias);
+  };
+  const auto mlp = [&](const std::string& name, int outputs, int inputs) {
+    return loader.LoadProjection(backend_, prefix + name, outputs, inputs, s.mlp_bias);
+  };
+  Layer layer;
+  ASSIGN_OR_RETURN(layer.attention_gain, gain(s.names.attention_norm));
+  ASSIGN_OR_RETURN(layer.query, attention(s.names.query, s.query_width(), s.hidden));
+  ASSIGN_OR_RETURN(layer.key, attention(s.names.key, s.kv_width(), s.hidden));
+  ASSIGN_OR_RETURN(layer.value, attention(s.names.value, s.kv_width(), s.hidden));
+  ASSIGN_OR_RETURN(layer.attention_output,
+                   attention(s.names.attention_output, s.hidden, s.query_width()));
+  ASSIGN_OR_RETURN(layer.mlp_gain, gain(s.names.mlp_norm));
+  ASSIGN_OR_RETURN(layer.gate, mlp(s.names.gate, s.intermediate, s.hidden));
+  ASSIGN_OR_RETURN(layer.up, mlp(s.names.up, s.intermediate, s.hidden));
+  ASSIGN_OR_RETURN(layer.down, mlp(s.names.down, s.hidden, s.intermediate));
+  return layer;
+}
+
+KvShape LayerRange::KvShapeOf(int blocks, DType dtype) const {
+  return {.layers = static_cast<int>(layers_.size()),
+          .blocks = blocks,
+          .query_heads = spec_.query_heads,
+          .kv_heads = spec_.kv_heads,
+          .head_dim = spec_.head_dim,
+          .dtype = dtype};
+}
+
+absl::Status LayerRange::Allocate(const DecoderLimits& limits) {
+  const int rows = limits.rows;
+  RETURN_IF_ERROR(backend_.Reserve(
+      {.rows = rows,
+       .widest_input = std::max({spec_.hidden, spec_.query_width(), spec_.intermediate}),
+       .head_dim = spec_.head_dim,
+       .vocab_size = spec_.vocab_size}));
+  ASSIGN_OR_RETURN(kv_, backend_.NewKvCache(KvShapeOf(limits.kv_blocks, limits.kv_dtype)));
+  for (auto* tensor : {&residual_, &kept_residual_, &delta_, &normed_}) {
+    ASSIGN_OR_RETURN(*tensor, backend_.NewTensor(rows, spec_.hidden));
+  }
+  for (auto* tensor : {&attended_, &kept_attended_}) {
+    ASSIGN_OR_RETURN(*tensor, backend_.NewTensor(rows, spec_.query_width()));
+  }
+  ASSIGN_OR_RETURN(qkv_, backend_.NewTensor(rows, spec_.query_width() + 2 * spec_.kv_width()));
+  ASSIGN_OR_RETURN(gated_, backend_.NewTensor(rows, spec_.intermediate));
+  return absl::OkStatus();
+}
+
+LayerRange::Hidden LayerRange::Embed(const Batch& batch, const Weight& table) {
+  backend_.SetBatch(batch);
+  backend_.Embed(table, *residual_);
+  return {residual_.get(), nullptr, static_cast<int>(batch.tokens.size())};
+}
+
+LayerRange::Hidden LayerRange::Receive(const Batch& batch, Backend& sender, const Hidden& hidden) {
+  backend_.SetBatch(batch);
+  in_transit_.resize(static_cast<size_t>(hidden.rows) * spec_.hidden);
+  sender.Read(*hidden.residual, in_transit_);
+  backend_.Write(in_transit_, *residual_);
+  sender.Read(*hidden.delta, in_transit_);
+  backend_.Write(in_transit_, *delta_);
+  return {residual_.get(), delta_.get(), hidden.rows};
+}
+
+LayerRange::Hidden LayerRange::Forward(Hidden hidden,
+                                       std::optional<std::span<const int>> kept_rows) {
+  for (int index = 0; index < std::ssize(layers_); ++index) {
+    Attend(index, hidden);
+    const Tensor* attended = attended_.get();
+    if (kept_rows && index + 1 == std::ssize(layers_)) {
+      backend_.GatherRows(*hidden.residual, *kept_rows, *kept_residual_);
+      backend_.GatherRows(*attended, *kept_rows, *kept_attended_);
+      hidden = {kept_residual_.get(), nullptr, static_cast<int>(kept_rows->size())};
+      attended = kept_attended_.get();
+    }
+    if (hidden.rows > 0) MixAndFeedForward(layers_[index], *attended, hidden);
+  }
+  return hidden;
+}
+
+void LayerRange::Attend(int index, const Hidden& hidden) {
+  const Layer& layer = layers_[index];
+  backend_.AddNorm(hidden.rows, hidden.delta, *hidden.residual, *layer.attention_gain,
+                   spec_.norm_epsilon, *normed_);
+  backend_.Linear(hidden.rows, *normed_,
+                  std::array{layer.query.view(), layer.key.view(), layer.value.view()}, *qkv_);
+  backend_.RopeAndStoreKv(*qkv_, *rope_frequencies_, *kv_, index);
+  backend_.PagedAttention(*qkv_, *kv_, index, *attended_);
+}
+
+void LayerRange::MixAndFeedForward(const Layer& layer, const Tensor& attended, Hidden& hidden) {
+  backend_.Linear(hidden.rows, attended, std::array{layer.attention_output.view()}, *delta_);
+  backend_.AddNorm(hidden.rows, delta_.get(), *hidden.residual, *layer.mlp_gain, spec_.norm_epsilon,
+                   *normed_);
+  backend_.GatedLinear(hidden.rows, *normed_, layer.gate.view(), layer.up.view(), *gated_);
+  backend_.Linear(hidden.rows, *gated_, std::array{layer.down.view()}, *delta_);
+  hidden.delta = delta_.get();
+}
+
+}  // namespace sluice

@@ -1,0 +1,105 @@
+#include "engine/model/model_config.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/str_join.h"
+#include "engine/base/files.h"
+#include "engine/base/status.h"
+#include "engine/model/families.h"
+
+namespace sluice {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Family {
+  const char* architecture;
+  const char* model_type;
+  ModelSpec (*read_spec)(const ConfigReader& config);
+};
+
+constexpr std::array kFamilies = {Family{"LlamaForCausalLM", "llama", ReadLlamaSpec}};
+
+const Family* FindFamily(const Json& json, const ConfigReader& config) {
+  const Json* architectures = FindMember(json, "architectures");
+  const bool by_class = architectures != nullptr && !architectures->empty();
+  std::vector<std::string> supported;
+  for (const Family& family : kFamilies) {
+    supported.emplace_back(by_class ? family.architecture : family.model_type);
+    const Json name = by_class ? architectures->front() : Json(config.String("model_type", ""));
+    if (name == supported.back()) return &family;
+  }
+  config.Refuse(by_class ? "architectures" : "model_type",
+                "the supported architectures are: " + absl::StrJoin(supported, ", "));
+  return nullptr;
+}
+
+void CheckSupported(const ConfigReader& config, const ModelSpec& spec) {
+  if (const std::optional<ConfigReader> quantization = config.Object("quantization_config")) {
+    quantization->Refuse("quant_method",
+                         "only bfloat16, float16 and float32 weights are supported");
+  }
+  if (spec.query_heads % spec.kv_heads != 0) {
+    config.Refuse("num_key_value_heads",
+                  Message("must divide the ", spec.query_heads, " attention heads"));
+  }
+  if (spec.head_dim < 2 || spec.head_dim > kMaxHeadDim || spec.head_dim % 2 != 0) {
+    config.Refuse("head_dim", Message("heads need an even size from 2 to ", kMaxHeadDim, ", not ",
+                                      spec.head_dim));
+  }
+}
+
+GenerationDefaults ReadDefaults(const ConfigReader& config) {
+  const auto number = [&](const char* key, double min, double max) {
+    return config.Has(key) ? std::optional<float>(config.Number(key, min, max)) : std::nullopt;
+  };
+  const auto integer = [&](const char* key, int min) {
+    return config.Has(key) ? std::optional(config.Integer(key, min, kMaxPositions)) : std::nullopt;
+  };
+  GenerationDefaults defaults = {.temperature = number("temperature", 0, 1e6),
+                                 .top_k = integer("top_k", -1),
+                                 .top_p = number("top_p", 0, 1),
+                                 .min_p = number("min_p", 0, 1),
+                                 .repetition_penalty = number("repetition_penalty", 0.01, 100),
+                                 .max_tokens = integer("max_new_tokens", 1)};
+  if (defaults.top_k == -1) defaults.top_k = 0;
+  if (!config.Bool("do_sample", true)) defaults.temperature = 0;
+  return defaults;
+}
+
+}  // namespace
+
+absl::StatusOr<ModelConfig> ReadModelConfig(const fs::path& folder) {
+  absl::Status status;
+  const fs::path path = folder / "config.json";
+  ASSIGN_OR_RETURN(const Json json, ReadJsonFile(path));
+  const ConfigReader config(json, path.string() + ": ", status);
+  const Family* family = FindFamily(json, config);
+  RETURN_IF_ERROR(status);
+
+  ModelConfig model = {.spec = family->read_spec(config)};
+  CheckSupported(config, model.spec);
+  model.dtype = DTypeNamed(config.String("dtype", config.String("torch_dtype", "")))
+                    .value_or(DType::kFloat32);
+  AddEosIds(config.TokenIds("eos_token_id"), model);
+
+  if (const fs::path extra = folder / "generation_config.json"; FileExists(extra)) {
+    ASSIGN_OR_RETURN(const Json extra_json, ReadJsonFile(extra));
+    const ConfigReader generation(extra_json, extra.string() + ": ", status);
+    AddEosIds(generation.TokenIds("eos_token_id"), model);
+    model.defaults = ReadDefaults(generation);
+  }
+  RETURN_IF_ERROR(status);
+  return model;
+}
+
+void AddEosIds(const std::vector<TokenId>& ids, ModelConfig& config) {
+  for (const TokenId id : ids) {
+    if (id < config.spec.vocab_size && std::ranges::count(config.eos_ids, id) == 0) {
+      config.eos_ids.push_back(id);
+    }
+  }
+}
+
+}  // namespace sluice

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/base/kv_blocks.h"
+#include "engine/base/sha256.h"
+#include "engine/base/token.h"
+
+namespace sluice {
+
+// Names a full block by its tokens and all before them. Cryptographic, since a collision would
+// hand one user's keys and values to another.
+using BlockHash = Sha256Digest;
+
+BlockHash ChainHash(const BlockHash& previous, std::span<const TokenId> block_tokens);
+
+// Hands out KV blocks and remembers full ones by the hash of their whole prefix.
+// Not thread-safe: the engine thread owns it.
+class BlockPool {
+ public:
+  explicit BlockPool(int blocks);
+
+  int size() const { return static_cast<int>(blocks_.size()); }
+  // Blocks that nobody holds, cached or not.
+  int available() const { return static_cast<int>(blank_.size() + evictable_.size()); }
+  bool IsHeld(BlockId id) const { return blocks_[id].holders > 0; }
+
+  // Evicts the least recently used cached block if none is blank. Empty when every block is held.
+  std::optional<BlockId> Allocate();
+
+  // Makes a held block findable, unless another already has this hash.
+  void Publish(BlockId id, const BlockHash& hash);
+  std::optional<BlockId> Find(const BlockHash& hash) const;
+  // Adds a holder to a block that Find returned.
+  void Share(BlockId id);
+
+  void Release(BlockId id);
+
+ private:
+  struct Block {
+    int holders = 0;
+    std::optional<BlockHash> hash;
+    std::list<BlockId>::iterator place;  // In evictable_, while it is there.
+  };
+
+  std::vector<Block> blocks_;
+  std::vector<BlockId> blank_;    // A stack, so that few pages are ever touched.
+  std::list<BlockId> evictable_;  // Least recently used first.
+  absl::flat_hash_map<BlockHash, BlockId> by_hash_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,292 @@
+#include "engine/schedule/scheduler.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "engine/base/check.h"
+
+namespace sluice {
+namespace {
+
+// How far down the queue a step looks for prompts that it can finish.
+constexpr int kLookahead = 256;
+
+}  // namespace
+
+struct Scheduler::Sequence {
+  int prompt_tokens() const { return static_cast<int>(request.prompt.size()); }
+  int known() const { return prompt_tokens() + static_cast<int>(request.output.size()); }
+  int gap() const { return known() - planned; }
+  bool running() const { return slot >= 0; }
+  // The last prompt token's logits score nothing: they choose the first output.
+  int positions_to_score() const { return request.prompt_logprobs ? prompt_tokens() - 1 : 0; }
+
+  SequenceId id = 0;
+  Request request;  // Its output grows.
+  int planned = 0;  // Positions that are computed or in a step in flight.
+  int scored = 0;   // Prompt positions whose scores are delivered or in flight.
+  int steps_in_flight = 0;
+  int slot = -1;
+  bool ended = false;
+  std::optional<int> cached_tokens;  // Set at the first admission.
+  std::vector<BlockId> blocks;
+  std::vector<BlockHash> hashes;  // Of its full blocks, as far as they were needed.
+};
+
+// A prefill's share of the step being planned.
+struct Scheduler::Claim {
+  Sequence* sequence = nullptr;
+  int tokens = 0;
+};
+
+Scheduler::Scheduler(const SchedulerOptions& options)
+    : options_(options),
+      pool_(options.blocks),
+      // Every running sequence must be able to decode in every step.
+      free_slots_(std::min(options.max_sequences, options.token_budget)) {
+  std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
+}
+
+Scheduler::~Scheduler() = default;
+
+void Scheduler::Add(SequenceId id, Request request) {
+  auto sequence = std::make_unique<Sequence>(Sequence{.id = id, .request = std::move(request)});
+  SLUICE_CHECK(BlocksFor(sequence->prompt_tokens() + sequence->request.max_tokens) <= pool_.size());
+  waiting_.push_back(sequence.get());
+  SLUICE_CHECK(sequences_.emplace(id, std::move(sequence)).second);
+}
+
+std::optional<Update> Scheduler::End(SequenceId id, Finish finish) {
+  const auto found = sequences_.find(id);
+  if (found == sequences_.end() || found->second->ended) return std::nullopt;
+  Sequence& sequence = *found->second;
+  Update update = {.id = id, .cached_tokens = sequence.cached_tokens.value_or(0), .finish = finish};
+  sequence.ended = true;
+  RemoveIfRetired(sequence);
+  return update;
+}
+
+StepPlan Scheduler::Plan() {
+  StepPlan plan;
+  PlanPrefills(PlanDecodes(plan), plan);
+  return plan;
+}
+
+int Scheduler::PlanDecodes(StepPlan& plan) {
+  const int64_t preemptions = totals_.preemptions;
+  // By index: Grow removes sequences, though none before this one.
+  for (size_t i = 0; i < running_.size(); ++i) {
+    Sequence& sequence = *running_[i];
+    if (sequence.ended || sequence.gap() != 1) continue;
+    if (!Grow(sequence)) break;
+    AddItem(sequence, 1, plan);
+  }
+  const bool crowded = totals_.preemptions > preemptions && !plan.items.empty();
+  return crowded ? 0 : options_.token_budget - static_cast<int>(plan.items.size());
+}
+
+// The oldest prefill is sure of half the budget. Then come those that can finish in this step, so
+// a long prompt does not hold up short ones. What is left goes to the oldest.
+void Scheduler::PlanPrefills(int budget, StepPlan& plan) {
+  std::vector<Claim> claims;
+  for (Sequence* sequence : running_) {
+    if (!sequence->ended && sequence->gap() > 1) claims.push_back({sequence});
+  }
+  for (int i = 0; i < std::min<int>(waiting_.size(), kLookahead); ++i) {
+    claims.push_back({waiting_[i]});
+  }
+  // Gives a claim up to `most` more tokens. False if its sequence must go on waiting for room,
+  // which then no later one may take.
+  const auto grant = [&](Claim& claim, int most, bool only_to_finish) {
+    Sequence& sequence = *claim.sequence;
+    if (!sequence.running()) {
+      std::optional<std::vector<BlockId>> cached = FindRoom(sequence);
+      if (!cached) return false;
+      if (only_to_finish && sequence.gap() - std::ssize(*cached) * kBlockTokens > most) return true;
+      Admit(sequence, *std::move(cached));
+    }
+    const int wanted = sequence.gap() - claim.tokens;
+    const int granted = only_to_finish && wanted > most ? 0 : std::min(wanted, most);
+    claim.tokens += granted;
+    budget -= granted;
+    return true;
+  };
+  if (budget == 0 || claims.empty() || !grant(claims.front(), (budget + 1) / 2, false)) return;
+  for (Claim& claim : std::span(claims).subspan(1)) {
+    if (budget == 0 || !grant(claim, budget, true)) break;
+  }
+  for (Claim& claim : claims) {
+    if (budget == 0 || !grant(claim, budget, false)) break;
+  }
+  for (const Claim& claim : claims) {
+    if (claim.tokens > 0) AddItem(*claim.sequence, claim.tokens, plan);
+  }
+}
+
+void Scheduler::AddItem(Sequence& sequence, int tokens, StepPlan& plan) {
+  const Request& request = sequence.request;
+  const int end = sequence.planned + tokens;
+  const int score_end = std::max(sequence.scored, std::min(end, sequence.positions_to_score()));
+  plan.items.push_back(
+      {.id = sequence.id,
+       .slot = sequence.slot,
+       .request = &request,
+       .blocks = sequence.blocks,
+       .begin = sequence.planned,
+       .end = end,
+       .score_begin = sequence.scored,
+       .score_end = score_end,
+       .samples = end == sequence.known() && std::ssize(request.output) < request.max_tokens});
+  sequence.planned = end;
+  sequence.scored = score_end;
+  ++sequence.steps_in_flight;
+}
+
+std::optional<std::vector<BlockId>> Scheduler::FindRoom(Sequence& sequence) {
+  if (free_slots_.empty()) return std::nullopt;
+  // A position whose logits are still wanted must be computed, whether it is cached or not.
+  const bool scoring = sequence.scored < sequence.positions_to_score();
+  const int reusable = !options_.prefix_cache ? 0
+                       : scoring              ? sequence.scored
+                                              : sequence.known() - 1;
+  std::vector<BlockId> cached;
+  int needed = BlocksFor(sequence.known());
+  while (std::ssize(cached) < reusable / kBlockTokens) {
+    const std::optional<BlockId> block = pool_.Find(HashOf(sequence, cached.size()));
+    if (!block) break;
+    cached.push_back(*block);
+    if (pool_.IsHeld(*block)) --needed;
+  }
+  if (needed > pool_.available()) return std::nullopt;
+  return cached;
+}
+
+void Scheduler::Admit(Sequence& sequence, std::vector<BlockId> cached) {
+  for (const BlockId block : cached) pool_.Share(block);
+  sequence.planned = static_cast<int>(cached.size()) * kBlockTokens;
+  sequence.blocks = std::move(cached);
+  // All known tokens get their blocks now, so a prefill never runs out half way.
+  while (std::ssize(sequence.blocks) < BlocksFor(sequence.known())) {
+    sequence.blocks.push_back(pool_.Allocate().value());
+  }
+  sequence.slot = free_slots_.back();
+  free_slots_.pop_back();
+  waiting_.erase(std::ranges::find(waiting_, &sequence));
+  running_.push_back(&sequence);
+  if (sequence.cached_tokens) return;
+  sequence.cached_tokens = std::min(sequence.planned, sequence.prompt_tokens());
+  totals_.cache_queries += sequence.prompt_tokens();
+  totals_.cache_hits += *sequence.cached_tokens;
+}
+
+bool Scheduler::Grow(Sequence& sequence) {
+  if (std::ssize(sequence.blocks) == BlocksFor(sequence.known())) return true;
+  while (pool_.available() == 0) {
+    Sequence& newest = *running_.back();
+    if (newest.steps_in_flight > 0) return false;
+    Preempt(newest);
+    if (&newest == &sequence) return false;
+  }
+  sequence.blocks.push_back(pool_.Allocate().value());
+  return true;
+}
+
+void Scheduler::Preempt(Sequence& sequence) {
+  ReleaseResources(sequence);
+  sequence.planned = 0;
+  waiting_.push_front(&sequence);
+  ++totals_.preemptions;
+}
+
+void Scheduler::ReleaseResources(Sequence& sequence) {
+  // Last block first: it is then evicted first, and what stays cached is a usable prefix.
+  for (; !sequence.blocks.empty(); sequence.blocks.pop_back())
+    pool_.Release(sequence.blocks.back());
+  free_slots_.push_back(std::exchange(sequence.slot, -1));
+  std::erase(running_, &sequence);
+}
+
+void Scheduler::RemoveIfRetired(Sequence& sequence) {
+  if (!sequence.ended || sequence.steps_in_flight > 0) return;
+  if (sequence.running()) {
+    ReleaseResources(sequence);
+  } else {
+    waiting_.erase(std::ranges::find(waiting_, &sequence));
+  }
+  sequences_.erase(SequenceId{sequence.id});
+}
+
+std::vector<Update> Scheduler::Commit(const StepPlan& plan, StepResult result) {
+  std::vector<Update> updates;
+  std::span rows(result.rows);
+  for (const StepItem& item : plan.items) {
+    const size_t count = item.score_end - item.score_begin + (item.samples ? 1 : 0);
+    Sequence& sequence = *sequences_.at(item.id);
+    --sequence.steps_in_flight;
+    PublishBlocks(sequence, item.begin, item.end);
+    if (!sequence.ended) {
+      Update update = Apply(item, rows.first(count), sequence);
+      sequence.ended = update.finish != Finish::kNone;
+      if (count > 0 || sequence.ended) updates.push_back(std::move(update));
+    }
+    rows = rows.subspan(count);
+    RemoveIfRetired(sequence);
+  }
+  return updates;
+}
+
+Update Scheduler::Apply(const StepItem& item, std::span<std::optional<ScoredToken>> rows,
+                        Sequence& sequence) {
+  Request& request = sequence.request;
+  Update update = {.id = item.id, .cached_tokens = *sequence.cached_tokens};
+  if (std::ranges::any_of(rows, [](const auto& row) { return !row; })) {
+    update.finish = Finish::kError;
+    update.error = absl::InternalError(
+        "no token can be chosen: the model's logits are not finite, or min_tokens bans them all.");
+    return update;
+  }
+  for (int i = 0; i < item.score_end - item.score_begin; ++i) {
+    update.prompt_scores.push_back(*std::move(rows[i]));
+  }
+  if (item.end < sequence.known()) return update;
+  if (item.samples) {
+    request.output.push_back(rows.back()->id);
+    update.tokens.push_back(*std::move(rows.back()));
+  }
+  if (!request.output.empty() && std::ranges::count(request.stop_ids, request.output.back()) > 0) {
+    update.finish = Finish::kStop;
+  } else if (std::ssize(request.output) >= request.max_tokens) {
+    update.finish = Finish::kLength;
+  }
+  return update;
+}
+
+void Scheduler::PublishBlocks(Sequence& sequence, int begin, int end) {
+  if (!options_.prefix_cache) return;
+  for (int block = begin / kBlockTokens; block < end / kBlockTokens; ++block) {
+    pool_.Publish(sequence.blocks[block], HashOf(sequence, block));
+  }
+}
+
+const BlockHash& Scheduler::HashOf(Sequence& sequence, int block) const {
+  std::vector<BlockHash>& hashes = sequence.hashes;
+  while (std::ssize(hashes) <= block) {
+    std::array<TokenId, kBlockTokens> tokens = {};
+    int position = static_cast<int>(hashes.size()) * kBlockTokens;
+    for (TokenId& token : tokens) token = TokenAt(sequence.request, position++);
+    hashes.push_back(ChainHash(hashes.empty() ? options_.weights : hashes.back(), tokens));
+  }
+  return hashes[block];
+}
+
+SchedulerStats Scheduler::stats() const {
+  SchedulerStats stats = totals_;
+  stats.running = static_cast<int>(running_.size());
+  stats.waiting = static_cast<int>(waiting_.size());
+  stats.blocks_held = pool_.size() - pool_.available();
+  for (const auto& [id, sequence] : sequences_) stats.queued_tokens += sequence->gap();
+  return stats;
+}
+
+}  // namespace sluice

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/schedule/block_pool.h"
+#include "engine/schedule/step.h"
+
+namespace sluice {
+
+struct SchedulerOptions {
+  int blocks = 0;
+  int max_sequences = 0;
+  int token_budget = 0;  // For one step.
+  bool prefix_cache = true;
+  BlockHash weights = {};  // Starts every hash chain.
+};
+
+struct SchedulerStats {
+  int running = 0;
+  int waiting = 0;
+  int64_t queued_tokens = 0;  // Known but not computed.
+  int blocks_held = 0;
+  // Totals. The cache's are in tokens and leave out the recomputation after a preemption.
+  int64_t cache_queries = 0;
+  int64_t cache_hits = 0;
+  int64_t preemptions = 0;
+};
+
+// Decides which tokens each step computes. A sequence has known tokens and computed tokens, and a
+// step narrows the gaps within one budget: prefill, decode, cache hits, preemption and resuming
+// are all that.
+//
+// Plan may be called again before an earlier plan is committed; plans are committed in order. A
+// sequence keeps its slot and blocks while any step of it is in flight. Not thread-safe.
+class Scheduler {
+ public:
+  explicit Scheduler(const SchedulerOptions& options);
+  ~Scheduler();
+
+  // The request must be valid, and must fit the pool at its full length. Its stop_ids are all that
+  // end it: the scheduler knows no end-of-sequence ids.
+  void Add(SequenceId id, Request request);
+
+  // Ends a sequence and returns its last update. Empty if it has already ended.
+  std::optional<Update> End(SequenceId id, Finish finish);
+
+  // Empty only if there is no sequence or a step is in flight.
+  StepPlan Plan();
+  std::vector<Update> Commit(const StepPlan& plan, StepResult result);
+
+  bool idle() const { return sequences_.empty(); }
+  SchedulerStats stats() const;
+
+ private:
+  struct Sequence;
+  struct Claim;
+
+  // Returns the budget that is left, which is none after a preemption.
+  int PlanDecodes(StepPlan& plan);
+  void PlanPrefills(int budget, StepPlan& plan);
+  void AddItem(Sequence& sequence, int tokens, StepPlan& plan);
+
+  // The cached blocks that a waiting sequence would start with. Empty if there is no room for it.
+  std::optional<std::vector<BlockId>> FindRoom(Sequence& sequence);
+  void Admit(Sequence& sequence, std::vector<BlockId> cached);
+  // Preempts newer sequences, and at last `sequence` itself, until its next token has a block.
+  bool Grow(Sequence& sequence);
+  void Preempt(Sequence& sequence);
+  void ReleaseResources(Sequence& sequence);
+  void RemoveIfRetired(Sequence& sequence);
+
+  Update Apply(const StepItem& item, std::span<std::optional<ScoredToken>> rows,
+               Sequence& sequence);
+  void PublishBlocks(Sequence& sequence, int begin, int end);
+  const BlockHash& HashOf(Sequence& sequence, int block) const;
+
+  const SchedulerOptions options_;
+  BlockPool pool_;
+  absl::flat_hash_map<SequenceId, std::unique_ptr<Sequence>> sequences_;
+  std::vector<Sequence*> running_;  // In the order of admission.
+  std::deque<Sequence*> waiting_;
+  std::vector<int> free_slots_;
+  SchedulerStats totals_;
+};
+
+}  // namespace sluice
