@@ -1,0 +1,49 @@
+// sluice: the command line.
+
+#include <array>
+#include <iostream>
+#include <span>
+#include <string_view>
+
+#include "engine/base/flags.h"
+#include "tools/bench/bench.h"
+#include "tools/commands.h"
+
+namespace {
+
+struct Subcommand {
+  std::string_view name;
+  std::string_view summary;
+  int (*run)(std::span<char* const> arguments);
+};
+
+constexpr std::array kSubcommands = {
+    Subcommand{"serve", "Serve a model over HTTP and gRPC", sluice::RunServe},
+    Subcommand{"pull", "Download a model", sluice::RunPull},
+    Subcommand{"bench", "Measure a server or this machine", sluice::RunBench},
+};
+
+void PrintUsage(std::ostream& out) {
+  out << "Usage: sluice COMMAND [OPTIONS]\n\nCommands:\n";
+  for (const Subcommand& subcommand : kSubcommands) {
+    out << "  " << subcommand.name << '\t' << subcommand.summary << '\n';
+  }
+  out << "\n\"sluice COMMAND --help\" lists a command's options.\n";
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string_view name = argc > 1 ? argv[1] : "";
+  for (const Subcommand& subcommand : kSubcommands) {
+    if (name == subcommand.name) return subcommand.run({argv + 2, argv + argc});
+  }
+  if (name == "--version") return sluice::ParseCommandLine({"sluice"}, {argv + 1, 1}).value_or(0);
+  if (name == "--help" || name == "-h" || name == "help") {
+    PrintUsage(std::cout);
+    return 0;
+  }
+  if (!name.empty()) std::cerr << "sluice: there is no command \"" << name << "\".\n\n";
+  PrintUsage(std::cerr);
+  return 2;
+}

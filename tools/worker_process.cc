@@ -1,0 +1,87 @@
+#include "tools/worker_process.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+
+#include "engine/base/status.h"
+#include "worker/options.h"
+
+namespace sluice {
+namespace {
+
+// Runs between fork and exec, where only async-signal-safe calls are allowed.
+[[noreturn]] void BecomeWorker(pid_t parent, int output, char* const* argv) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // In a group of its own the worker misses Ctrl-C, so the router ends its streams first. It may
+  // still log to the terminal.
+  setpgid(0, 0);
+  std::signal(SIGTTOU, SIG_IGN);
+  if (getppid() == parent && dup2(output, STDOUT_FILENO) >= 0) execv(argv[0], argv);
+  _exit(127);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(
+    std::vector<std::string> arguments) {
+  std::error_code ignored;
+  std::string program =
+      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("sluice-worker");
+  if (access(program.c_str(), X_OK) != 0)
+    return absl::ErrnoToStatus(errno, "cannot run " + program);
+  std::vector<char*> argv = {program.data()};
+  for (std::string& argument : arguments) argv.push_back(argument.data());
+  argv.push_back(nullptr);
+
+  std::array<int, 2> pipe_ends = {};
+  if (pipe2(pipe_ends.data(), O_CLOEXEC) != 0)
+    return absl::ErrnoToStatus(errno, "cannot make a pipe");
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid == 0) BecomeWorker(parent, pipe_ends[1], argv.data());
+  const int error = errno;
+  close(pipe_ends[1]);
+  if (pid > 0) return std::unique_ptr<WorkerProcess>(new WorkerProcess(pid, pipe_ends[0]));
+  close(pipe_ends[0]);
+  return absl::ErrnoToStatus(error, "cannot start " + program);
+}
+
+WorkerProcess::~WorkerProcess() {
+  if (!ending_) {
+    kill(pid_, SIGKILL);  // A worker stores nothing, and its router is gone.
+    Reap();
+  }
+  close(output_);
+}
+
+void WorkerProcess::Read() {
+  std::array<char, 256> buffer = {};
+  const ssize_t count = read(output_, buffer.data(), buffer.size());
+  if (count == 0) Reap();
+  if (count <= 0 || address_) return;
+  printed_.append(buffer.data(), count);
+  if (!printed_.starts_with(kWorkerReadyPrefix) || !printed_.ends_with('\n')) return;
+  const std::string addresses = printed_.substr(kWorkerReadyPrefix.size());
+  address_ = addresses.substr(0, addresses.find(' '));
+}
+
+void WorkerProcess::Reap() {
+  int status = 0;
+  waitpid(pid_, &status, 0);
+  if (!WIFSIGNALED(status)) {
+    ending_ = Message("exited with code ", WEXITSTATUS(status));
+    return;
+  }
+  ending_ = Message("was ended by signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)),
+                    ")", WTERMSIG(status) == SIGKILL ? ", as happens when memory runs out" : "");
+}
+
+}  // namespace sluice

@@ -1,0 +1,129 @@
+#include "worker/metrics.h"
+
+#include <prometheus/text_serializer.h>
+
+namespace sluice {
+namespace {
+
+using prometheus::MetricType;
+
+constexpr const char* kPrefix = "sluice_";
+
+// 1, 2, 5, 10, 20, 50, ..., each divided by `divisor`.
+prometheus::Histogram::BucketBoundaries Buckets(double divisor, int decades) {
+  prometheus::Histogram::BucketBoundaries buckets;
+  for (int decade = 0, power = 1; decade < decades; ++decade, power *= 10) {
+    for (const int step : {1, 2, 5}) buckets.push_back(step * power / divisor);
+  }
+  return buckets;
+}
+
+prometheus::Histogram::BucketBoundaries TimeBuckets() { return Buckets(1000, 6); }
+prometheus::Histogram::BucketBoundaries TokenBuckets() { return Buckets(1, 6); }
+
+double Seconds(std::chrono::duration<double> time) { return time.count(); }
+
+}  // namespace
+
+WorkerMetrics::WorkerMetrics(const Engine& engine, const std::string& model_name)
+    : engine_(engine),
+      model_name_(model_name),
+      prompt_tokens_(NewCounter("prompt_tokens_total", "Prompt tokens, cached ones included.")),
+      generation_tokens_(NewCounter("generation_tokens_total", "Tokens generated.")),
+      queue_time_(NewHistogram("request_queue_time_seconds", "From arrival to the first step.",
+                               TimeBuckets())),
+      time_to_first_token_(NewHistogram("time_to_first_token_seconds",
+                                        "From arrival to the first token.", TimeBuckets())),
+      inter_token_latency_(NewHistogram("inter_token_latency_seconds",
+                                        "Between a request's tokens.", TimeBuckets())),
+      request_latency_(
+          NewHistogram("e2e_request_latency_seconds", "From arrival to the end.", TimeBuckets())),
+      request_prompt_tokens_(
+          NewHistogram("request_prompt_tokens", "Prompt tokens of a request.", TokenBuckets())),
+      request_generation_tokens_(NewHistogram("request_generation_tokens",
+                                              "Tokens generated for a request.", TokenBuckets())) {
+  for (const auto& [finish, reason] : {std::pair{Finish::kStop, "stop"},
+                                       {Finish::kLength, "length"},
+                                       {Finish::kAbort, "abort"},
+                                       {Finish::kError, "error"}}) {
+    outcomes_[finish] = &NewCounter("request_success_total", "Requests that ended, by how.",
+                                    {{"finished_reason", reason}});
+  }
+}
+
+prometheus::Counter& WorkerMetrics::NewCounter(const std::string& name, const std::string& help,
+                                               const prometheus::Labels& labels) {
+  return prometheus::BuildCounter()
+      .Name(kPrefix + name)
+      .Help(help)
+      .Labels({{"model_name", model_name_}})
+      .Register(registry_)
+      .Add(labels);
+}
+
+prometheus::Histogram& WorkerMetrics::NewHistogram(
+    const std::string& name, const std::string& help,
+    const prometheus::Histogram::BucketBoundaries& buckets) {
+  return prometheus::BuildHistogram()
+      .Name(kPrefix + name)
+      .Help(help)
+      .Labels({{"model_name", model_name_}})
+      .Register(registry_)
+      .Add({}, buckets);
+}
+
+std::vector<prometheus::MetricFamily> WorkerMetrics::Collect() const {
+  std::vector<prometheus::MetricFamily> families = registry_.Collect();
+  const auto add = [&](MetricType type, const std::string& name, const char* help, double value,
+                       std::vector<prometheus::ClientMetric::Label> labels = {}) {
+    prometheus::ClientMetric metric;
+    metric.label = std::move(labels);
+    metric.label.push_back({"model_name", model_name_});
+    metric.gauge.value = metric.counter.value = value;
+    families.push_back({kPrefix + name, help, type, {metric}});
+  };
+  const SchedulerStats stats = engine_.stats();
+  const ModelInfo& model = engine_.model();
+  add(MetricType::Gauge, "num_requests_running", "Sequences that hold KV blocks.", stats.running);
+  add(MetricType::Gauge, "num_requests_waiting", "Sequences that wait for room.", stats.waiting);
+  add(MetricType::Gauge, "kv_cache_usage_perc", "The share of KV blocks in use, from 0 to 1.",
+      static_cast<double>(stats.blocks_held) / model.scheduling.blocks);
+  add(MetricType::Counter, "prefix_cache_queries_total", "Prompt tokens looked up in the cache.",
+      stats.cache_queries);
+  add(MetricType::Counter, "prefix_cache_hits_total", "Prompt tokens found in the cache.",
+      stats.cache_hits);
+  add(MetricType::Counter, "num_preemptions_total", "Sequences that gave up their KV blocks.",
+      stats.preemptions);
+  add(MetricType::Gauge, "weight_bytes", "Bytes of weights held.", model.weight_bytes,
+      {{"rank", "0"}});
+  add(MetricType::Gauge, "cache_config_info", "The KV cache's settings, as labels.", 1,
+      {{"block_size", std::to_string(kBlockTokens)},
+       {"num_gpu_blocks", std::to_string(model.scheduling.blocks)},
+       {"cache_dtype", std::string(NameOf(model.kv_dtype))},
+       {"enable_prefix_caching", model.scheduling.prefix_cache ? "True" : "False"}});
+  return families;
+}
+
+std::string WorkerMetrics::Text() const {
+  return prometheus::TextSerializer().Serialize(Collect());
+}
+
+void RequestMeter::OnStart() { metrics_.queue_time_.Observe(Seconds(Clock::now() - arrival_)); }
+
+void RequestMeter::OnUpdate(const Update& update) {
+  const Clock::time_point now = Clock::now();
+  const bool prompt_done = !update.tokens.empty() || update.finish == Finish::kLength;
+  if (generated_ == 0 && prompt_done) metrics_.prompt_tokens_.Increment(prompt_tokens_);
+  for (size_t i = 0; i < update.tokens.size(); ++i) {
+    (generated_++ == 0 ? metrics_.time_to_first_token_ : metrics_.inter_token_latency_)
+        .Observe(Seconds(now - std::exchange(last_token_, now)));
+    metrics_.generation_tokens_.Increment();
+  }
+  if (update.finish == Finish::kNone) return;
+  metrics_.outcomes_.at(update.finish)->Increment();
+  metrics_.request_latency_.Observe(Seconds(now - arrival_));
+  metrics_.request_prompt_tokens_.Observe(prompt_tokens_);
+  metrics_.request_generation_tokens_.Observe(generated_);
+}
+
+}  // namespace sluice

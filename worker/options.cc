@@ -1,0 +1,69 @@
+#include "worker/options.h"
+
+#include "engine/hub/hub.h"
+
+namespace sluice {
+
+Flags ReplicaFlags(ReplicaOptions& options) {
+  EngineOptions& engine = options.engine;
+  constexpr double kMostTokens = 1 << 30;
+  return {
+      {"--model", &options.model, "A Hugging Face name such as org/name, or a folder"},
+      {"--revision", &options.revision, "A branch, tag or commit of a hub model (default: main)"},
+      {"--served-model-name", &options.served_model_names,
+       "Names that requests give as \"model\" (default: the model as written)"},
+      {.name = "--load-format",
+       .target = &engine.load_format,
+       .help = "dummy makes up weights, and a vocabulary if need be, from config.json",
+       .choices = {"auto", "safetensors", "dummy"}},
+      {.name = "--dtype",
+       .target = &engine.dtype,
+       .help = "The type that weights are held in; auto keeps the stored one",
+       .choices = {"auto", "bfloat16", "float16", "float32"}},
+      {.name = "--kv-cache-dtype",
+       .target = &engine.kv_cache_dtype,
+       .help = "The type of cached keys and values; auto is float32",
+       .choices = {"auto", "float16", "float32"}},
+      {.name = "--device",
+       .target = &engine.device,
+       .help = "Where the model runs",
+       .choices = {"auto", "cpu", "cuda"}},
+      {.name = "--cpu-isa",
+       .target = &engine.cpu_isa,
+       .help = "The CPU kernels to use; auto takes the best that the processor runs",
+       .choices = {"auto", "avx512", "avx2", "portable"}},
+      {"--threads", &engine.threads,
+       "Threads of each replica (default: its share of the usable cores)", Flag::Range{1, 1024}},
+      {"--max-model-len", &engine.max_model_len,
+       "The context in tokens (default: the model's, or what the KV cache holds)",
+       Flag::Range{2, kMostTokens}},
+      {"--kv-cache-tokens", &engine.kv_cache_tokens,
+       "The KV cache's size (default: half of the free memory, at most 4 GiB)",
+       Flag::Range{1, kMostTokens}},
+      {"--max-num-seqs", &engine.max_num_seqs, "The most sequences that run at once",
+       Flag::Range{1, 1 << 16}},
+      {"--max-num-batched-tokens", &engine.max_num_batched_tokens,
+       "The most tokens in a step; less keeps streams smoother during prefills",
+       Flag::Range{1, 1 << 17}},
+      {"--no-enable-prefix-caching", &engine.no_enable_prefix_caching,
+       "Computes every prompt in full"},
+      {"--deterministic", &options.deterministic,
+       "The same bits under any load, as is always so on the CPU"},
+  };
+}
+
+absl::StatusOr<std::filesystem::path> FetchModel(const ReplicaOptions& options) {
+  if (options.model.empty()) {
+    return absl::InvalidArgumentError(
+        "no model was given. Name a Hugging Face model or a folder, as in "
+        "--model HuggingFaceTB/SmolLM2-135M-Instruct.");
+  }
+  return ResolveModel({.model = options.model,
+                       .revision = options.revision,
+                       .with_weights = options.engine.load_format != "dummy",
+                       .vet_config = [](const std::filesystem::path& folder) {
+                         return ReadModelConfig(folder).status();
+                       }});
+}
+
+}  // namespace sluice

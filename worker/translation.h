@@ -1,0 +1,19 @@
+// Between the Worker protocol's messages and the engine's types.
+#pragma once
+
+#include "engine/loaded_model.h"
+#include "engine/schedule/request.h"
+#include "sluice/v1/worker.pb.h"
+
+namespace sluice {
+
+Request ToEngineRequest(const v1::GenerateRequest& message);
+
+// Adds `update` to what `response` already holds.
+void AppendUpdate(const Update& update, v1::GenerateResponse& response);
+
+// Fills in all but the names and the instance id.
+void DescribeModel(const ModelInfo& model, const v1::DescribeRequest& request,
+                   v1::DescribeResponse& response);
+
+}  // namespace sluice
