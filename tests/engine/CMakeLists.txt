@@ -1,0 +1,7 @@
+sluice_test(schedule
+  SOURCES block_pool_test.cc scheduler_property_test.cc scheduler_test.cc toy_executor.cc
+  LIBRARIES sluice_schedule rapidcheck)
+
+sluice_test(engine
+  SOURCES engine_test.cc harness.cc loading_test.cc parity_test.cc same_bits_test.cc
+  LIBRARIES sluice_engine sluice_cpu sluice_reference)

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <future>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+#include "tests/engine/updates.h"
+
+namespace sluice::test {
+
+std::filesystem::path TinyModel(const std::string& name = "gqa-bf16");
+
+// Aborts if the model does not load.
+std::unique_ptr<Engine> StartEngine(const std::filesystem::path& folder,
+                                    const EngineOptions& options = {});
+
+// Joins a sequence's updates.
+class Collector : public SequenceObserver {
+ public:
+  void OnUpdate(const Update& update) override;
+  // Call once.
+  Update Wait() { return done_.get_future().get(); }
+
+ private:
+  Update total_;
+  std::promise<Update> done_;
+};
+
+// Runs the requests, which all reach the scheduler before the same step.
+std::vector<Update> GenerateTogether(Engine& engine, const std::vector<Request>& requests);
+Update Generate(Engine& engine, const Request& request);
+
+std::vector<TokenId> IdsOf(const std::vector<ScoredToken>& tokens);
+
+// Ids below 500 that depend on `seed`.
+std::vector<TokenId> RandomPrompt(int length, uint64_t seed);
+
+}  // namespace sluice::test

@@ -1,0 +1,115 @@
+// A seeded request gives the same tokens and log-probabilities however it is run.
+
+#include <gtest/gtest.h>
+
+#include "kernels/devices.h"
+#include "tests/engine/harness.h"
+#include "tests/support/test_files.h"
+
+namespace sluice::test {
+namespace {
+
+Request SeededRequest(int prompt_tokens, uint64_t seed) {
+  return {.prompt = RandomPrompt(prompt_tokens, seed),
+          .sampling = {.repetition_penalty = 1.1F,
+                       .frequency_penalty = 0.3F,
+                       .presence_penalty = 0.2F,
+                       .temperature = 0.9F,
+                       .top_p = 0.95F,
+                       .seed = seed},
+          .max_tokens = 36,
+          .ignore_eos = true,
+          .logprobs = 3,
+          .prompt_logprobs = 1};
+}
+
+class SameBitsTest : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "real" && !RealModelPath()) GTEST_SKIP() << kNoRealModel;
+    folder_ = GetParam() == "real" ? *RealModelPath() : TinyModel(GetParam());
+    alone_ = Generate(*Start({.threads = 1}), request_);
+    ASSERT_EQ(alone_.tokens.size(), 36);
+    ASSERT_EQ(alone_.prompt_scores.size(), 239);
+  }
+
+  std::unique_ptr<Engine> Start(const EngineOptions& options) const {
+    return StartEngine(folder_, options);
+  }
+
+  // The output crosses from the first attention segment into the second.
+  const Request request_ = SeededRequest(240, 0);
+  std::filesystem::path folder_;
+  Update alone_;
+};
+
+TEST_P(SameBitsTest, OnAnyNumberOfThreadsAndInChunks) {
+  EXPECT_TRUE(SameAnswer(Generate(*Start({.threads = 2}), request_), alone_));
+  EXPECT_TRUE(SameAnswer(Generate(*Start({.threads = 5}), request_), alone_));
+  EXPECT_TRUE(SameAnswer(Generate(*Start({.max_num_batched_tokens = 7}), request_), alone_));
+}
+
+TEST_P(SameBitsTest, InACrowd) {
+  std::vector<Request> crowd;
+  for (int i = 1; i <= 14; ++i) {
+    crowd.push_back(SeededRequest(3 * i, i));
+    crowd.back().max_tokens = 3 * i;
+  }
+  crowd.insert(crowd.begin() + 7, request_);
+  EXPECT_TRUE(
+      SameAnswer(GenerateTogether(*Start({.max_num_batched_tokens = 100}), crowd)[7], alone_));
+}
+
+TEST_P(SameBitsTest, FromTheCacheAndResumed) {
+  const auto engine = Start({});
+  EXPECT_TRUE(SameAnswer(Generate(*engine, request_), alone_));
+  EXPECT_TRUE(SameAnswer(Generate(*engine, request_), alone_));
+
+  Request unscored = request_;
+  unscored.prompt_logprobs.reset();
+  const Update cached = Generate(*engine, unscored);
+  EXPECT_EQ(cached.cached_tokens, 224);
+  EXPECT_EQ(cached.tokens, alone_.tokens);
+
+  unscored.output = IdsOf({alone_.tokens.begin(), alone_.tokens.begin() + 20});
+  EXPECT_EQ(Generate(*Start({}), unscored).tokens,
+            std::vector(alone_.tokens.begin() + 20, alone_.tokens.end()));
+}
+
+TEST_P(SameBitsTest, Preempted) {
+  for (const bool no_cache : {false, true}) {
+    // Both prompts fit the 19 blocks, but not both answers, and the newer sequence gives way.
+    const auto engine = Start({.kv_cache_tokens = 304, .no_enable_prefix_caching = no_cache});
+    const Update answer = GenerateTogether(*engine, {SeededRequest(20, 1), request_})[1];
+    EXPECT_GT(engine->stats().preemptions, 0);
+    EXPECT_TRUE(SameAnswer(answer, alone_));
+  }
+}
+
+TEST_P(SameBitsTest, OnAvx2AsOnAvx512) {
+  if (SupportedCpuIsas().front() != "avx512") GTEST_SKIP() << "this processor lacks AVX-512";
+  EXPECT_TRUE(SameAnswer(Generate(*Start({.cpu_isa = "avx2"}), request_), alone_));
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, SameBitsTest,
+                         ::testing::Values("gqa-bf16", "llama3-rope-f16", "odd-biased-f32", "real"),
+                         [](const auto& test) {
+                           return test.param.substr(0, test.param.find('-'));
+                         });
+
+TEST(PreemptionTest, SixLongRequestsInTwelveBlocksGiveTheirLoneAnswers) {
+  std::vector<Request> requests;
+  for (int i = 0; i < 6; ++i) {
+    requests.push_back(SeededRequest(10 + 3 * i, i));
+    requests.back().max_tokens = 120;
+  }
+  const auto tight = StartEngine(TinyModel(), {.kv_cache_tokens = 12 * kBlockTokens});
+  const std::vector<Update> answers = GenerateTogether(*tight, requests);
+  EXPECT_GE(tight->stats().preemptions, 5);
+  const auto roomy = StartEngine(TinyModel());
+  for (int i = 0; i < 6; ++i)
+    EXPECT_TRUE(SameAnswer(answers[i], Generate(*roomy, requests[i]))) << i;
+}
+
+}  // namespace
+}  // namespace sluice::test

@@ -1,0 +1,148 @@
+// Random arrivals, cancellations and pipelining against the scheduler's invariants.
+
+#include <deque>
+#include <map>
+#include <set>
+
+#include "engine/schedule/scheduler.h"
+#include "tests/engine/properties.h"
+#include "tests/engine/toy_executor.h"
+#include "tests/engine/updates.h"
+
+namespace sluice::test {
+namespace {
+
+class Simulation {
+ public:
+  explicit Simulation(const SchedulerOptions& options)
+      : options_(options), scheduler_(options), executor_(options.blocks) {}
+
+  void Arrive() {
+    const int capacity = options_.blocks * kBlockTokens;
+    // Prompts start with a few common stems, so that they share blocks.
+    Request request = {.prompt = std::vector<TokenId>(Pick(1, std::min(capacity, 90)), Pick(0, 1))};
+    if (Pick(0, 1) == 0) request.prompt[Pick(0, request.prompt.size() - 1)] = Pick(2, 4);
+    request.max_tokens = Pick(0, std::min<int>(capacity - request.prompt.size(), 50));
+    if (Pick(0, 4) == 0) request.output.assign(Pick(0, request.max_tokens), 1);
+    if (Pick(0, 3) == 0) request.prompt_logprobs = 0;
+    if (Pick(0, 2) == 0) request.stop_ids = {5};
+    const SequenceId id = expected_.size() + 1;
+    expected_[id] = ToyExecutor::Expected(request);
+    scheduler_.Add(id, std::move(request));
+  }
+
+  void Cancel() {
+    const SequenceId id = Pick(0, expected_.size() + 1);
+    const std::optional<Update> last = scheduler_.End(id, Finish::kAbort);
+    RC_ASSERT(last.has_value() ==
+              (expected_.contains(id) && received_[id].finish == Finish::kNone));
+    if (last) Accumulate(*last, received_[id]);
+  }
+
+  void Launch() {
+    StepPlan plan = scheduler_.Plan();
+    RC_ASSERT(!plan.items.empty() || scheduler_.idle() || !in_flight_.empty());
+    if (plan.items.empty()) return;
+    CheckPlan(plan);
+    Flight& flight = in_flight_.emplace_back(Flight{.result = executor_.Run(plan)});
+    for (const StepItem& item : plan.items) {
+      flight.slot_owners[item.slot] = item.id;
+      for (int block = item.begin / kBlockTokens; block < BlocksFor(item.end); ++block) {
+        flight.block_writers[item.blocks[block]] = item.id;
+      }
+    }
+    flight.plan = std::move(plan);
+  }
+
+  void Retire() {
+    if (in_flight_.empty()) return;
+    for (const Update& update : scheduler_.Commit(in_flight_[0].plan, in_flight_[0].result)) {
+      RC_ASSERT(received_[update.id].finish == Finish::kNone);
+      Accumulate(update, received_[update.id]);
+    }
+    in_flight_.pop_front();
+  }
+
+  int in_flight() const { return static_cast<int>(in_flight_.size()); }
+
+  SchedulerStats DrainAndCheck() {
+    for (int steps = 0; !scheduler_.idle(); ++steps) {
+      RC_ASSERT(steps < 100'000);
+      Launch();
+      Retire();
+    }
+    for (auto& [id, expected] : expected_) {
+      const Update& received = received_[id];
+      if (received.finish == Finish::kAbort) {
+        expected.prompt_scores.resize(received.prompt_scores.size());
+        expected.tokens.resize(received.tokens.size());
+        expected.finish = Finish::kAbort;
+      }
+      RC_ASSERT(SameAnswer(received, expected));
+    }
+    const SchedulerStats stats = scheduler_.stats();
+    RC_ASSERT(stats.blocks_held + stats.running + stats.waiting + stats.queued_tokens == 0);
+    return stats;
+  }
+
+ private:
+  struct Flight {
+    StepPlan plan;
+    StepResult result;
+    std::map<int, SequenceId> slot_owners;
+    std::map<BlockId, SequenceId> block_writers;
+  };
+
+  void CheckPlan(const StepPlan& plan) const {
+    int tokens = 0;
+    std::set<int> slots;
+    for (const StepItem& item : plan.items) {
+      tokens += item.end - item.begin;
+      RC_ASSERT(item.begin < item.end && BlocksFor(item.end) <= std::ssize(item.blocks));
+      RC_ASSERT(item.slot >= 0 && item.slot < options_.max_sequences);
+      RC_ASSERT(slots.insert(item.slot).second);
+      // What a step in flight writes to is no one else's until it retires.
+      for (const Flight& flight : in_flight_) {
+        const auto is_free_in = [&](const auto& owners, int key) {
+          return !owners.contains(key) || owners.at(key) == item.id;
+        };
+        RC_ASSERT(is_free_in(flight.slot_owners, item.slot));
+        for (const BlockId block : item.blocks) RC_ASSERT(is_free_in(flight.block_writers, block));
+      }
+    }
+    RC_ASSERT(tokens <= options_.token_budget);
+  }
+
+  const SchedulerOptions options_;
+  Scheduler scheduler_;
+  ToyExecutor executor_;
+  std::deque<Flight> in_flight_;
+  std::map<SequenceId, Update> expected_;
+  std::map<SequenceId, Update> received_;
+};
+
+TEST(SchedulerPropertyTest, EveryAnswerIsThatOfALoneRunAndNothingLeaks) {
+  SchedulerStats seen;
+  CheckProperty(400, [&] {
+    Simulation simulation({.blocks = Pick(1, 14),
+                           .max_sequences = Pick(1, 8),
+                           .token_budget = Pick(1, 70),
+                           .prefix_cache = Pick(0, 4) > 0});
+    const int depth = Pick(1, 3);
+    for (int step = 0; step < 120; ++step) {
+      const int event = Pick(0, 19);
+      if (event < 3) simulation.Arrive();
+      if (event == 3) simulation.Cancel();
+      if (simulation.in_flight() == depth || event > 15) simulation.Retire();
+      simulation.Launch();
+    }
+    const SchedulerStats stats = simulation.DrainAndCheck();
+    seen.preemptions += stats.preemptions;
+    seen.cache_hits += stats.cache_hits;
+  });
+  EXPECT_GT(seen.preemptions, 100);
+  EXPECT_GT(seen.cache_hits, 10'000);
+}
+
+}  // namespace
+}  // namespace sluice::test

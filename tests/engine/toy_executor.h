@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/schedule/step.h"
+
+namespace sluice::test {
+
+// Stands in for a model. A KV slot holds a hash of its token and of every slot before it, read
+// through the block table, and that hash decides the next token. So a block that is stale, shared
+// wrongly or freed too early changes the output.
+class ToyExecutor {
+ public:
+  explicit ToyExecutor(int blocks) : slots_(blocks * kBlockTokens) {}
+
+  StepResult Run(const StepPlan& plan);
+
+  // All of a request's updates as one, computed with no cache and no scheduler.
+  static Update Expected(Request request);
+
+ private:
+  std::vector<uint64_t> slots_;
+};
+
+}  // namespace sluice::test
