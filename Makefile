@@ -1,0 +1,42 @@
+# Shortcuts over CMake and the scripts. docs/development.md describes them.
+
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+ARGS ?=
+# One job a core, and no more than there are gigabytes for.
+JOBS ?= $(shell awk -v n=$$(nproc) '/MemTotal/ {m = int($$2 / 1200000); print (m < 1 ? 1 : m < n ? m : n)}' /proc/meminfo)
+export MODEL
+
+BUILD = cmake --build --preset release --parallel $(JOBS)
+
+.PHONY: programs run test lint format benchmark configure clean
+.NOTPARALLEL:
+
+programs: configure
+	$(BUILD) --target sluice sluice-router sluice-worker
+
+run: programs
+	exec build/bin/sluice serve "$$MODEL" $(ARGS)
+
+test: configure
+	scripts/setup.sh test
+	$(BUILD)
+	scripts/test.sh
+
+lint: configure
+	scripts/setup.sh lint
+	$(BUILD) --target sluice_proto
+	scripts/lint.sh $(JOBS)
+
+format:
+	scripts/setup.sh lint
+	scripts/lint.sh --fix
+
+benchmark: programs
+	scripts/benchmark.py $(ARGS)
+
+configure:
+	@scripts/setup.sh build
+	@test -f build/build.ninja || cmake --preset release
+
+clean:
+	rm -rf build build-debug build-asan

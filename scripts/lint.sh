@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Runs every linter. Usage: lint.sh JOBS, or lint.sh --fix to reformat. `make lint` prepares for it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+export PATH="$PWD/build/tools-env/python/bin:$PATH"
+
+# Runs a command on the files that match the patterns before "--", new ones included.
+on_files() {
+  local patterns=()
+  while [[ $1 != -- ]]; do
+    patterns+=("$1")
+    shift
+  done
+  shift
+  git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}" | xargs -0 -r "$@"
+}
+
+if [[ $1 == --fix ]]; then
+  on_files '*.cc' '*.h' -- clang-format-22 -i
+  ruff check --fix --quiet
+  ruff format --quiet
+  exit
+fi
+
+on_files '*.cc' '*.h' -- clang-format-22 --dry-run --Werror
+on_files '*.sh' .ci/run -- shellcheck
+ruff check
+ruff format --check
+on_files '*.py' ':!tests' -- mypy
+on_files '*.cc' -- -P "$1" -n 1 clang-tidy-22 -p build --quiet --extra-arg=-Wno-unknown-warning-option
+echo "The linters found nothing."

@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+# Installs what is missing for one purpose, saying so first. Usage: setup.sh build|test|lint
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+readonly BUILD_PACKAGES=(
+  ca-certificates cmake g++ ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc
+  libabsl-dev libboost-dev libcli11-dev libcurl4-openssl-dev libgmock-dev libgrpc++-dev
+  libgtest-dev libpcre2-dev libprotobuf-dev librapidcheck-dev libspdlog-dev libssl-dev
+  libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
+)
+readonly TEST_PACKAGES=(curl openssl python3-venv)
+readonly LINT_PACKAGES=(clang-format-22 clang-tidy-22 git python3-venv shellcheck)
+readonly TOOLS=build/tools-env
+
+install_packages() {
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu, so nothing is installed. Sluice needs the equivalents of:"
+    echo "  $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query --status "$package" 2>/dev/null) == *" ok installed"* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  echo "Installing with apt-get: ${missing[*]}"
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "That needs root, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  # One stale third-party source must not stop the installation.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+install_python_tools() {
+  cmp -s requirements-dev.txt "$TOOLS/python/installed.txt" && return
+  echo "Installing requirements-dev.txt into $TOOLS/python"
+  python3 -m venv --clear "$TOOLS/python"
+  "$TOOLS/python/bin/pip" install --quiet --requirement requirements-dev.txt
+  cp requirements-dev.txt "$TOOLS/python/installed.txt"
+}
+
+# Debian has no package of it, so it comes from conda-forge where a client for that is at hand.
+install_grpcurl() {
+  local client
+  if command -v grpcurl >/dev/null || [[ -x $TOOLS/grpcurl/bin/grpcurl ]]; then return; fi
+  if client=$(command -v micromamba || command -v mamba || command -v conda); then
+    echo "Installing grpcurl from conda-forge into $TOOLS/grpcurl"
+    "$client" create --yes --quiet --prefix "$PWD/$TOOLS/grpcurl" --override-channels \
+      --channel conda-forge grpcurl
+  else
+    echo "grpcurl is not on PATH, so its tests will be skipped: https://github.com/fullstorydev/grpcurl"
+  fi
+}
+
+case "${1:-}" in
+  build)
+    install_packages "${BUILD_PACKAGES[@]}"
+    ;;
+  test)
+    install_packages "${TEST_PACKAGES[@]}"
+    install_python_tools
+    install_grpcurl
+    ;;
+  lint)
+    install_packages "${LINT_PACKAGES[@]}"
+    install_python_tools
+    ;;
+  *)
+    echo "Usage: $0 build|test|lint" >&2
+    exit 2
+    ;;
+esac

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Runs every test against the programs in build/. `make test` prepares for it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+export PATH="$PWD/build/tools-env/python/bin:$PATH:$PWD/build/tools-env/grpcurl/bin"
+
+readonly REAL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+readonly HUB_REFUSED=3
+
+if [[ -z ${SLUICE_TEST_MODEL:-} ]]; then
+  status=0
+  SLUICE_TEST_MODEL=$(build/bin/sluice pull "$REAL_MODEL") || status=$?
+  if ((status == HUB_REFUSED)); then
+    echo "The hub did not provide $REAL_MODEL, so the tests that need it will be skipped."
+  elif ((status != 0)); then
+    exit "$status"
+  fi
+  export SLUICE_TEST_MODEL
+fi
+
+ctest --preset release --parallel "$(nproc)"
+pytest
