@@ -45,7 +45,10 @@ constexpr UnsupportedField kUnsupportedFields[] = {
     {"mirostat", "0"},
 };
 
-bool IsEmpty(const Json* value) { return value == nullptr || value->empty() || *value == ""; }
+bool IsEmpty(const Json* value) {
+  if (value == nullptr) return true;
+  return value->is_string() ? value->get_ref<const std::string&>().empty() : value->empty();
+}
 
 absl::Status Unsupported(std::string_view name, std::string_view remedy) {
   return InvalidArgument(name, " is not supported. ", remedy);

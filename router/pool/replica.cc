@@ -19,9 +19,9 @@ constexpr milliseconds kPatience{10'000};  // Before a worker that was never see
 
 template <typename Callback>
 auto Replica::WhileProbing(Callback callback) {
-  return [weak = weak_from_this(), callback = std::move(callback)](auto... results) mutable {
+  return [weak = weak_from_this(), callback = std::move(callback)](auto&& result) mutable {
     const auto self = weak.lock();
-    if (self && self->probing_) callback(std::move(results)...);
+    if (self && self->probing_) callback(std::forward<decltype(result)>(result));
   };
 }
 

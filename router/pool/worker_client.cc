@@ -201,8 +201,8 @@ class GenerateCall : public grpc::ClientReadReactor<v1::GenerateResponse> {
     StartRead(&response_);
   }
 
-  void OnDone(const grpc::Status& status) override {
-    call_.link->loop.Post([this, status = FromGrpcStatus(status)] {
+  void OnDone(const grpc::Status& result) override {
+    call_.link->loop.Post([this, status = FromGrpcStatus(result)] {
       const std::shared_ptr<GenerateCall> self = std::move(self_);
       if (std::exchange(ending_, true) || listener_ == nullptr) return;
       // We did not cancel, so a cancelled or unfinished call means that the worker is going away.
