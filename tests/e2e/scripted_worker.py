@@ -97,7 +97,7 @@ class ScriptedWorker(worker_grpc.WorkerServicer):
         self.script: Script = says("ok")
         self.requests: list[Any] = []
         self.stopped: list[int] = []  # Sequence ids, which count requests from 1.
-        self.cancelled = 0
+        self.cancelled = 0  # Hanging calls that ended before release() or Stop.
         self.texts_sent = 0
         self.load_reports = 0
         self.foreign_sequences = 0
@@ -136,16 +136,21 @@ class ScriptedWorker(worker_grpc.WorkerServicer):
 
         def script(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
             sequence_id = next(i for i, seen in enumerate(self.requests, 1) if seen is request)
-            context.add_callback(self._notify)
+
+            def may_finish() -> bool:
+                return self._released or sequence_id in self.stopped
+
+            # A call can be cancelled at a yield, after which this generator never runs again.
+            def on_end() -> None:
+                with self._changed:
+                    self.cancelled += not may_finish()
+                    self._changed.notify_all()
+
+            if not context.add_callback(on_end):
+                on_end()
             yield from map(token, ids(text))
             with self._changed:
-                self._changed.wait_for(
-                    lambda: (
-                        self._released or sequence_id in self.stopped or not context.is_active()
-                    ),
-                    PATIENCE,
-                )
-                self.cancelled += not context.is_active()
+                self._changed.wait_for(lambda: may_finish() or not context.is_active(), PATIENCE)
             yield token(EOS, STOP)
 
         self.script = script

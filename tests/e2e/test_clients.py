@@ -61,7 +61,8 @@ def test_grpcurl_by_reflection(real_server):
     printed = output_of("grpcurl", "-plaintext", "-d", body, real_server.grpc_address, method)
     *messages, last = json.loads("[" + printed.replace("}\n{", "},{") + "]")
     assert_streamed_answer([message["choices"][0].get("text", "") for message in messages])
-    assert last["usage"]["completionTokens"] > 3
+    usage = last["usage"]  # How grpcurl spells a field depends on its version and on Protobuf's.
+    assert usage.get("completion_tokens", usage.get("completionTokens")) >= len(messages)
 
 
 def test_generated_python_stubs(real_server):

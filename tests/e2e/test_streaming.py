@@ -140,8 +140,9 @@ def test_stream_headers_and_prompt_delivery(router, worker):
 
 def test_losing_the_only_worker_raises_in_the_sdk(router, worker):
     worker.hang_after("abc")
-    stream = router.openai.completions.create(model="org/scripted", prompt="hi", stream=True)
-    assert [next(stream).choices[0].text for _ in range(3)] == ["a", "b", "c"]
+    chat = router.openai.chat.completions
+    stream = chat.create(model="org/scripted", messages=user("hi"), stream=True)
+    assert [next(stream).choices[0].delta.content for _ in range(3)] == ["a", "b", "c"]
     worker.close()
     with pytest.raises(openai.APIError, match="worker was lost"):
         next(stream)
