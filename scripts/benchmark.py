@@ -70,7 +70,9 @@ def serve(model: str, flags: list[str]) -> Iterator[Server]:
 
 
 def bench(*flags: str) -> Any:
-    return json.loads(subprocess.check_output([SLUICE, "bench", "--json", *flags]))
+    return json.loads(
+        subprocess.check_output([SLUICE, "bench", "--json", "--log-level=warning", *flags])
+    )
 
 
 def load(server: Server, streams: int, prompt_tokens: int, output_tokens: int) -> Any:

@@ -2,6 +2,7 @@ sluice_library(cpu
   SOURCES attention.cc cpu_backend.cc isa.cc limits.cc linear.cc packed_weight.cc sampler.cc
           thread_pool.cc
   PUBLIC sluice_kernels)
+target_compile_options(sluice_cpu PRIVATE -O3)
 
 # One source, compiled once for each instruction set. isa.cc chooses among them at run time.
 function(sluice_simd_kernels isa table)

@@ -52,11 +52,15 @@ struct SegmentAttention {
   SoftmaxState* states;     // [count], filled in.
 };
 
+// Processors differ in how many streams, and whether prefetching, read memory fastest.
+inline constexpr int kReadPatterns = 3;
+
 struct KernelTable {
   const char* name;
   bool fused_multiply_add;  // Tables that agree in this give the same bits.
   int panel_rows;
   int tile_tokens;
+  int streaming_tokens;  // Up to this many, a product reads its panels straight through.
 
   void (*multiply)(const PanelProduct& product);
   void (*attend)(const SegmentAttention& segment);
@@ -72,8 +76,8 @@ struct KernelTable {
   // out = exp((values - best) * scale), which may overwrite values. Returns their sum.
   float (*exponentiate)(const float* values, int count, float best, float scale, float* out);
 
-  // For measuring the machine. `bytes` is a multiple of 4096; `streams` is 1, 2 or 4.
-  float (*read_memory)(const std::byte* memory, size_t bytes, int streams);
+  // For measuring the machine. `bytes` is a multiple of 4096; `pattern` is below kReadPatterns.
+  float (*read_memory)(const std::byte* memory, size_t bytes, int pattern);
   // Returns the number of floating-point operations done.
   double (*spin_multiply_adds)(int64_t rounds);
 };

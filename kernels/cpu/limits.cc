@@ -50,9 +50,9 @@ absl::StatusOr<MachineLimits> MeasureMachineLimits(int threads) {
 
   const auto piece = [&](int index) { return memory.data() + index * kPieceBytes; };
   pool.Run(kPieces, [&](int index, int) { std::memset(piece(index), 1, kPieceBytes); });
-  for (const int streams : {1, 2, 4}) {
+  for (int pattern = 0; pattern < cpu::kReadPatterns; ++pattern) {
     const double rate = BestRate(pool, kPieces, [&](int index) {
-      kernels->read_memory(piece(index), kPieceBytes, streams);
+      kernels->read_memory(piece(index), kPieceBytes, pattern);
       return static_cast<double>(kPieceBytes);
     });
     limits.read_bytes_per_second = std::max(limits.read_bytes_per_second, rate);

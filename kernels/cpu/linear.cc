@@ -14,8 +14,9 @@ constexpr int kPatchTokens = 264;  // A multiple of every tile size.
 constexpr int kPatchOutputs = 128;
 constexpr size_t kPatchFloats = kPatchTokens * kPatchOutputs;
 
-// Enough tasks for threads to finish together.
+// Enough tasks for threads to finish together, but fewer where each restarts the prefetcher.
 constexpr int kTasksPerThread = 8;
+constexpr int kStreamingTasksPerThread = 2;
 
 // Shorter inputs are packed faster than the other threads can be called.
 constexpr int kParallelPackFloats = 1 << 15;
@@ -84,17 +85,19 @@ void LinearOps::Prepare(int rows, const Tensor& x, int outputs) {
   for (int tile = 0; tile <= tiles; ++tile) tile_starts_[tile] = int64_t{rows} * tile / tiles;
   token_blocks_ = DivideUp(tiles, kPatchTokens / kernels_.tile_tokens);
 
-  const int fair_panels =
-      DivideUp(outputs, kernels_.panel_rows) * token_blocks_ / (kTasksPerThread * pool_.threads());
-  group_panels_ = std::clamp(fair_panels / 2 * 2, 2, kPatchOutputs / kernels_.panel_rows);
+  const bool streaming = rows <= kernels_.streaming_tokens;
+  const int most_outputs = streaming ? static_cast<int>(kPatchFloats) / rows : kPatchOutputs;
+  const int tasks = (streaming ? kStreamingTasksPerThread : kTasksPerThread) * pool_.threads();
+  group_panels_ = std::min(DivideUp(DivideUp(outputs, kernels_.panel_rows) * token_blocks_, tasks),
+                           most_outputs / kernels_.panel_rows);
 
   inputs_ = RowOf(x, 0);
   if (rows == 1) return;  // One token is already a tile.
   auto* packed = packed_inputs_.data<float>();
   inputs_ = packed;
-  const int tasks = int64_t{rows} * x.cols < kParallelPackFloats ? 1 : tiles;
-  pool_.Run(tasks, [&](int task, int) {
-    for (int tile = task; tile < tiles; tile += tasks) {
+  const int packers = int64_t{rows} * x.cols < kParallelPackFloats ? 1 : tiles;
+  pool_.Run(packers, [&](int task, int) {
+    for (int tile = task; tile < tiles; tile += packers) {
       const int first = tile_starts_[tile];
       PackTile(x, first, tile_starts_[tile + 1] - first, packed + int64_t{first} * x.cols);
     }

@@ -50,7 +50,7 @@ void ScorePositions(const SegmentAttention& segment, int first, Scores& scores) 
   for (int d = 0; d < segment.head_dim; ++d) {
     SLUICE_UNROLL
     for (int v = 0; v < kVectors; v += kBlockTokens / kLanes) {
-      __builtin_prefetch(keys[v] + key_elements + d * kBlockTokens, 0, 2);  // The block's values.
+      Prefetch(keys[v] + key_elements + d * kBlockTokens);  // The block's values.
     }
     AddOuterProduct(
         sums, [&](int q) { return segment.queries[q][d]; },

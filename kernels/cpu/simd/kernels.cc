@@ -18,6 +18,7 @@ constinit const KernelTable SLUICE_ISA_TABLE = {
     .fused_multiply_add = isa::kFusedMultiplyAdd,
     .panel_rows = isa::kPanelRows,
     .tile_tokens = isa::kTileTokens,
+    .streaming_tokens = isa::kStreamingTokens,
     .multiply = isa::Multiply,
     .attend = isa::Attend,
     .add_norm = isa::AddNorm,

@@ -8,9 +8,9 @@ namespace sluice::cpu::SLUICE_ISA {
 
 inline constexpr int kPanelRows = 2 * kLanes;
 inline constexpr int kTileTokens = kAccumulators / 2;
+inline constexpr int kStreamingTokens = kTileTokens / 2;
 // A tile's inputs for this many steps stay in L1 while it meets each panel.
 inline constexpr int kDepthBlock = 256;
-inline constexpr int kStreamAheadBytes = 2048;
 
 template <DType kType>
 inline constexpr size_t kStepBytes = kPanelRows * (kType == DType::kFloat32 ? 4 : 2);
@@ -31,38 +31,45 @@ SLUICE_INLINE void LoadStep(const std::byte* step, Vec& low_rows, Vec& high_rows
   }
 }
 
-// Takes the sums of one tile and kPanels panels from step `begin` to `end`. They rest in `out`
-// between calls, which keeps every bit. Weights are prefetched kAheadBytes before their use.
+// Panels that lie `spacing` apart from `first` on.
+struct PanelSet {
+  int first;
+  int spacing = 0;
+};
+
+// Takes the sums of one tile and some panels from step `begin` to `end`. They rest in `out` between
+// calls, which keeps every bit. Weights are prefetched kAheadBytes before their use, unless it is
+// 0.
 template <DType kType, int kTokens, int kPanels, int kAheadBytes>
-[[gnu::noinline]] void Accumulate(const PanelProduct& product, int tile, int panel, int begin,
+[[gnu::noinline]] void Accumulate(const PanelProduct& product, int tile, PanelSet panels, int begin,
                                   int end) {
   const size_t panel_bytes = product.depth * kStepBytes<kType>;
+  const size_t spacing_bytes = panels.spacing * panel_bytes;
   const size_t out_stride = product.panels * kPanelRows;
   const int first_token = product.tile_starts[tile];
-  const std::byte* step = product.weights + panel * panel_bytes + begin * kStepBytes<kType>;
+  const std::byte* step = product.weights + panels.first * panel_bytes + begin * kStepBytes<kType>;
   const float* x =
       product.inputs + static_cast<size_t>(first_token) * product.depth + begin * kTokens;
-  float* out =
-      product.out + (first_token - product.tile_starts[0]) * out_stride + panel * kPanelRows;
+  float* const out =
+      product.out + (first_token - product.tile_starts[0]) * out_stride + panels.first * kPanelRows;
+  const auto result = [&](int token, int vector) {
+    return out + token * out_stride + (vector / 2 * panels.spacing * 2 + vector % 2) * kLanes;
+  };
 
   Vec sums[kTokens][2 * kPanels];
   SLUICE_UNROLL
   for (int t = 0; t < kTokens; ++t) {
     SLUICE_UNROLL
-    for (int v = 0; v < 2 * kPanels; ++v) {
-      sums[t][v] = begin == 0 ? Vec{} : Load(out + t * out_stride + v * kLanes);
-    }
+    for (int v = 0; v < 2 * kPanels; ++v) sums[t][v] = begin == 0 ? Vec{} : Load(result(t, v));
   }
   for (int k = begin; k < end; ++k, step += kStepBytes<kType>, x += kTokens) {
     SLUICE_UNROLL
     for (int p = 0; p < kPanels; ++p) {
-      SLUICE_UNROLL
-      for (size_t line = 0; line < kStepBytes<kType>; line += 64) {
-        __builtin_prefetch(step + p * panel_bytes + kAheadBytes + line, 0, 2);
-      }
+      if constexpr (kAheadBytes > 0)
+        Prefetch<kStepBytes<kType>>(step + p * spacing_bytes + kAheadBytes);
       Vec low_rows;
       Vec high_rows;
-      LoadStep<kType>(step + p * panel_bytes, low_rows, high_rows);
+      LoadStep<kType>(step + p * spacing_bytes, low_rows, high_rows);
       SLUICE_UNROLL
       for (int t = 0; t < kTokens; ++t) {
         const Vec input = Broadcast(x[t]);
@@ -74,19 +81,20 @@ template <DType kType, int kTokens, int kPanels, int kAheadBytes>
   SLUICE_UNROLL
   for (int t = 0; t < kTokens; ++t) {
     SLUICE_UNROLL
-    for (int v = 0; v < 2 * kPanels; ++v) Store(sums[t][v], out + t * out_stride + v * kLanes);
+    for (int v = 0; v < 2 * kPanels; ++v) Store(sums[t][v], result(t, v));
   }
 }
 
-// Few tokens: memory is the limit, so read each weight once, from two panels at a time.
+// Few tokens: memory is the limit, so read each weight once, in two long streams. The processor's
+// own prefetcher follows those faster than explicit prefetches do.
 template <DType kType, int kTokens>
 void MultiplyStreaming(const PanelProduct& product) {
-  int panel = 0;
-  for (; panel + 2 <= product.panels; panel += 2) {
-    Accumulate<kType, kTokens, 2, kStreamAheadBytes>(product, 0, panel, 0, product.depth);
+  const int half = product.panels / 2;
+  for (int panel = 0; panel < half; ++panel) {
+    Accumulate<kType, kTokens, 2, 0>(product, 0, {panel, half}, 0, product.depth);
   }
-  if (panel < product.panels) {
-    Accumulate<kType, kTokens, 1, kStreamAheadBytes>(product, 0, panel, 0, product.depth);
+  if (product.panels % 2 != 0) {
+    Accumulate<kType, kTokens, 1, 0>(product, 0, {product.panels - 1}, 0, product.depth);
   }
 }
 
@@ -101,7 +109,7 @@ void MultiplyBlocked(const PanelProduct& product) {
       const int tokens = product.tile_starts[tile + 1] - product.tile_starts[tile];
       WithConstant<kTileTokens>(tokens, [&]<int kTokens>() {
         for (int panel = 0; panel < product.panels; ++panel) {
-          Accumulate<kType, kTokens, 1, kAheadBytes>(product, tile, panel, begin, end);
+          Accumulate<kType, kTokens, 1, kAheadBytes>(product, tile, {panel}, begin, end);
         }
       });
     }
@@ -111,9 +119,9 @@ void MultiplyBlocked(const PanelProduct& product) {
 template <DType kType>
 void MultiplyAs(const PanelProduct& product) {
   const int tokens = product.tile_starts[product.tiles] - product.tile_starts[0];
-  if (product.tiles > 1 || tokens > kTileTokens / 2) return MultiplyBlocked<kType>(product);
-  WithConstant<kTileTokens / 2>(tokens,
-                                [&]<int kTokens>() { MultiplyStreaming<kType, kTokens>(product); });
+  if (product.tiles > 1 || tokens > kStreamingTokens) return MultiplyBlocked<kType>(product);
+  WithConstant<kStreamingTokens>(
+      tokens, [&]<int kTokens>() { MultiplyStreaming<kType, kTokens>(product); });
 }
 
 inline void Multiply(const PanelProduct& product) {

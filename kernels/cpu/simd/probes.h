@@ -5,27 +5,26 @@
 
 namespace sluice::cpu::SLUICE_ISA {
 
-template <int kStreams>
+template <int kStreams, int kAheadBytes>
 float ReadStreams(const std::byte* memory, size_t bytes) {
-  constexpr size_t kLine = 64;
-  constexpr size_t kAheadBytes = 2048;
   const size_t stream_bytes = bytes / kStreams;
   Bits seen = {};
-  for (size_t offset = 0; offset < stream_bytes; offset += kLine) {
+  for (size_t offset = 0; offset < stream_bytes; offset += kCacheLine) {
     SLUICE_UNROLL
     for (int stream = 0; stream < kStreams; ++stream) {
       const std::byte* line = memory + stream * stream_bytes + offset;
-      __builtin_prefetch(line + kAheadBytes, 0, 2);
+      if constexpr (kAheadBytes > 0) Prefetch(line + kAheadBytes);
       SLUICE_UNROLL
-      for (size_t part = 0; part < kLine; part += sizeof(Bits)) seen |= Load<Bits>(line + part);
+      for (size_t part = 0; part < kCacheLine; part += sizeof(Bits))
+        seen |= Load<Bits>(line + part);
     }
   }
   return Sum(kLanes, [&](int) { return reinterpret_cast<Vec>(seen); });
 }
 
-inline float ReadMemory(const std::byte* memory, size_t bytes, int streams) {
-  if (streams == 1) return ReadStreams<1>(memory, bytes);
-  return streams == 2 ? ReadStreams<2>(memory, bytes) : ReadStreams<4>(memory, bytes);
+inline float ReadMemory(const std::byte* memory, size_t bytes, int pattern) {
+  if (pattern == 0) return ReadStreams<2, 0>(memory, bytes);
+  return pattern == 1 ? ReadStreams<4, 0>(memory, bytes) : ReadStreams<2, 2048>(memory, bytes);
 }
 
 inline double SpinMultiplyAdds(int64_t rounds) {

@@ -43,6 +43,7 @@ using Vec = float __attribute__((vector_size(kLanes * 4)));
 using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
 using Halves = uint16_t __attribute__((vector_size(kLanes * 2)));
 
+inline constexpr size_t kCacheLine = 64;
 inline constexpr float kInfinity = __builtin_inff();
 
 constexpr int Min(int a, int b) { return a < b ? a : b; }
@@ -56,6 +57,15 @@ SLUICE_INLINE V Load(const void* memory) {
 
 SLUICE_INLINE void Store(Vec value, float* memory) {
   __builtin_memcpy(memory, &value, sizeof(value));
+}
+
+// Into L2. The address need not be valid.
+template <size_t kBytes = 1>
+SLUICE_INLINE void Prefetch(const void* memory) {
+  SLUICE_UNROLL
+  for (size_t offset = 0; offset < kBytes; offset += kCacheLine) {
+    __builtin_prefetch(static_cast<const char*>(memory) + offset, 0, 2);
+  }
 }
 
 // x - 0 is x for every x, so this compiles to a plain broadcast; x + 0 would not.
