@@ -89,8 +89,9 @@ def load(server: Server, streams: int, prompt_tokens: int, output_tokens: int) -
 
 
 def measure_round(server: Server, machine_flags: list[str]) -> dict[str, float]:
+    # A shared host's bandwidth changes from second to second, so a short decode follows at once.
     machine = bench("--machine", *machine_flags)
-    decode = load(server, 1, 4, 96)["decode_tokens_per_second"]["mean"]
+    decode = load(server, 1, 4, 32)["decode_tokens_per_second"]["mean"]
     prefill = load(server, 1, 512, 1)["prefill_tokens_per_second"]["mean"]
     bandwidth, peak = machine["read_bytes_per_second"], machine["flops_per_second"]
     return {
@@ -110,7 +111,7 @@ def report(name: str, values: list[float]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the server.")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--threads", type=int)
     options, flags = parser.parse_known_args()
     threads = [f"--threads={options.threads}"] if options.threads else []

@@ -1,6 +1,7 @@
 #include "kernels/cpu/limits.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstring>
@@ -22,17 +23,38 @@ constexpr size_t kReadBytes = kPieces * kPieceBytes;
 constexpr int kSpinsPerThread = 32;
 constexpr int64_t kSpinRounds = 1 << 20;
 
-// `work` returns how much one task did.
-double BestRate(cpu::ThreadPool& pool, int tasks, absl::FunctionRef<double(int task)> work) {
+// Does one task and returns how much that was.
+using Work = absl::FunctionRef<double(int task)>;
+
+double Rate(cpu::ThreadPool& pool, int tasks, Work work) {
+  std::atomic<double> amount = 0;
+  const auto start = std::chrono::steady_clock::now();
+  pool.Run(tasks, [&](int task, int) { amount += work(task); });
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  return amount / time.count();
+}
+
+double BestRate(cpu::ThreadPool& pool, int tasks, Work work) {
   double best = 0;
-  for (int trial = 0; trial < kTrials; ++trial) {
-    std::atomic<double> amount = 0;
-    const auto start = std::chrono::steady_clock::now();
-    pool.Run(tasks, [&](int task, int) { amount += work(task); });
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    best = std::max(best, amount / time.count());
-  }
+  for (int trial = 0; trial < kTrials; ++trial) best = std::max(best, Rate(pool, tasks, work));
   return best;
+}
+
+double ReadBandwidth(const cpu::KernelTable& kernels, cpu::ThreadPool& pool, std::byte* memory) {
+  const auto read = [&](int piece, int pattern) {
+    kernels.read_memory(memory + piece * kPieceBytes, kPieceBytes, pattern);
+    return static_cast<double>(kPieceBytes);
+  };
+  pool.Run(kPieces,
+           [&](int piece, int) { std::memset(memory + piece * kPieceBytes, piece, kPieceBytes); });
+  // The patterns take turns, so that a change in a shared host's load falls on all alike.
+  std::array<double, cpu::kReadPatterns> scores = {};
+  for (int turn = 0; turn < 3 * cpu::kReadPatterns; ++turn) {
+    const int pattern = turn % cpu::kReadPatterns;
+    scores[pattern] += Rate(pool, kPieces, [&](int piece) { return read(piece, pattern); });
+  }
+  const auto fastest = static_cast<int>(std::ranges::max_element(scores) - scores.begin());
+  return BestRate(pool, kPieces, [&](int piece) { return read(piece, fastest); });
 }
 
 }  // namespace
@@ -47,18 +69,9 @@ absl::StatusOr<MachineLimits> MeasureMachineLimits(int threads) {
   ASSIGN_OR_RETURN(const Pages memory, Pages::Allocate(kReadBytes));
   cpu::ThreadPool pool(threads > 0 ? threads : UsableCores());
   MachineLimits limits = {.isa = kernels->name, .threads = pool.threads()};
-
-  const auto piece = [&](int index) { return memory.data() + index * kPieceBytes; };
-  pool.Run(kPieces, [&](int index, int) { std::memset(piece(index), 1, kPieceBytes); });
-  for (int pattern = 0; pattern < cpu::kReadPatterns; ++pattern) {
-    const double rate = BestRate(pool, kPieces, [&](int index) {
-      kernels->read_memory(piece(index), kPieceBytes, pattern);
-      return static_cast<double>(kPieceBytes);
-    });
-    limits.read_bytes_per_second = std::max(limits.read_bytes_per_second, rate);
-  }
   limits.flops_per_second = BestRate(pool, pool.threads() * kSpinsPerThread,
                                      [&](int) { return kernels->spin_multiply_adds(kSpinRounds); });
+  limits.read_bytes_per_second = ReadBandwidth(*kernels, pool, memory.data());
   return limits;
 }
 

@@ -10,7 +10,7 @@ namespace sluice {
 struct MachineLimits {
   std::string isa;
   int threads = 0;
-  // The best of five reads of 2 GB of huge pages, in each of three access patterns.
+  // The best of five reads of 2 GB of huge pages, in the fastest of three access patterns.
   double read_bytes_per_second = 0;
   // The best of five runs of float32 multiply-adds in registers.
   double flops_per_second = 0;
