@@ -75,7 +75,7 @@ StepPlan Scheduler::Plan() {
 
 int Scheduler::PlanDecodes(StepPlan& plan) {
   const int64_t preemptions = totals_.preemptions;
-  // By index: Grow removes sequences, though none before this one.
+  // NOLINTNEXTLINE(modernize-loop-convert): Grow removes sequences, though none before this one.
   for (size_t i = 0; i < running_.size(); ++i) {
     Sequence& sequence = *running_[i];
     if (sequence.ended || sequence.gap() != 1) continue;

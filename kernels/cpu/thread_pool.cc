@@ -76,7 +76,7 @@ void ThreadPool::RunUnclaimed(int thread) {
     (*task_)(count_ - left, thread);
     ++finished;
   }
-  if (finished > 0 && (unfinished_ -= finished) == 0) unfinished_.notify_one();
+  if (finished > 0 && unfinished_.fetch_sub(finished) == finished) unfinished_.notify_one();
 }
 
 }  // namespace sluice::cpu
