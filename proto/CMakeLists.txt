@@ -15,7 +15,7 @@ endforeach()
 
 sluice_library(proto
   SOURCES ${generated_sources} transport.cc
-  PUBLIC sluice_base PkgConfig::grpc protobuf::libprotobuf
+  PUBLIC sluice_base grpc_libraries protobuf::libprotobuf
   PRIVATE ${GRPC_REFLECTION_LIBRARY})
 target_include_directories(sluice_proto SYSTEM PUBLIC ${generated_dir})
 set_source_files_properties(${generated_sources} PROPERTIES COMPILE_OPTIONS -O1)
