@@ -79,7 +79,7 @@ void WriteText(Endpoint endpoint, bool stream, const Choice& choice, JsonWriter&
     return;
   }
   json.Key(stream ? "delta" : "message").BeginObject();
-  if (choice.first) json.Key("role").String("assistant");
+  if (!stream) json.Key("role").String("assistant");
   json.Key("content").String(choice.text);
   if (!stream) json.Key("refusal").Null();
   json.EndObject();
@@ -126,41 +126,55 @@ const char* ObjectName(Endpoint endpoint, bool stream) {
   return stream ? "chat.completion.chunk" : "chat.completion";
 }
 
-// Everything but the usage and the closing brace.
-JsonWriter BeginReply(Endpoint endpoint, const ReplyHeader& header,
-                      std::span<const Choice> choices) {
-  const ValidRequest& request = *header.request;
+// Up to the opening bracket of the choices.
+JsonWriter BeginReply(Endpoint endpoint, const ReplyHeader& header) {
   JsonWriter json;
   json.BeginObject().Key("id").String(header.id);
-  json.Key("object").String(ObjectName(endpoint, request.stream));
+  json.Key("object").String(ObjectName(endpoint, header.request->stream));
   json.Key("created").Int(header.created);
   json.Key("model").String(header.model());
   json.Key("system_fingerprint").String(header.system_fingerprint);
   json.Key("choices").BeginArray();
-  for (const Choice& choice : choices) WriteChoice(endpoint, request, choice, json);
-  json.EndArray();
-  // A chat has one prompt, so vLLM puts its ids beside the choices.
-  if (request.return_token_ids && endpoint == Endpoint::kChat &&
-      std::ranges::any_of(choices, &Choice::first)) {
-    json.Key("prompt_token_ids").Ints(request.prompts.front().ids);
-  }
   return json;
+}
+
+// A chat has one prompt, so vLLM puts its ids beside the choices.
+void WriteChatPromptIds(const ValidRequest& request, JsonWriter& json) {
+  if (request.return_token_ids) json.Key("prompt_token_ids").Ints(request.prompts.front().ids);
+}
+
+std::string EndChunk(JsonWriter& json, bool usage_follows) {
+  if (usage_follows) json.Key("usage").Null();
+  return json.EndObject().Take();
 }
 
 }  // namespace
 
 std::string ReplyJson(Endpoint endpoint, const ReplyHeader& header, std::span<const Choice> choices,
                       const Usage& usage) {
-  JsonWriter json = BeginReply(endpoint, header, choices);
+  JsonWriter json = BeginReply(endpoint, header);
+  for (const Choice& choice : choices) WriteChoice(endpoint, *header.request, choice, json);
+  json.EndArray();
+  if (endpoint == Endpoint::kChat && !choices.empty()) WriteChatPromptIds(*header.request, json);
   WriteUsage(usage, json);
   return json.EndObject().Take();
 }
 
+std::string OpeningChunkJson(const ReplyHeader& header, int index, bool usage_follows) {
+  JsonWriter json = BeginReply(Endpoint::kChat, header);
+  json.BeginObject().Key("index").Int(index);
+  json.Key("delta").BeginObject().Key("role").String("assistant").Key("content").String("");
+  json.EndObject().Key("logprobs").Null().Key("finish_reason").Null().EndObject().EndArray();
+  if (index == 0) WriteChatPromptIds(*header.request, json);
+  return EndChunk(json, usage_follows);
+}
+
 std::string ChunkJson(Endpoint endpoint, const ReplyHeader& header, const Choice& part,
                       bool usage_follows) {
-  JsonWriter json = BeginReply(endpoint, header, {&part, 1});
-  if (usage_follows) json.Key("usage").Null();
-  return json.EndObject().Take();
+  JsonWriter json = BeginReply(endpoint, header);
+  WriteChoice(endpoint, *header.request, part, json);
+  json.EndArray();
+  return EndChunk(json, usage_follows);
 }
 
 std::string UsageChunkJson(Endpoint endpoint, const ReplyHeader& header, const Usage& usage) {

@@ -15,6 +15,9 @@ std::string ReplyJson(Endpoint endpoint, const ReplyHeader& header, std::span<co
 // A stream's chunk. Where the stream ends with a usage chunk, the others say "usage": null.
 std::string ChunkJson(Endpoint endpoint, const ReplyHeader& header, const Choice& part,
                       bool usage_follows);
+// The first chunk of a chat's choice, which gives only its role.
+std::string OpeningChunkJson(const ReplyHeader& header, int index, bool usage_follows);
+
 std::string UsageChunkJson(Endpoint endpoint, const ReplyHeader& header, const Usage& usage);
 
 }  // namespace sluice

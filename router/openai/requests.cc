@@ -239,7 +239,7 @@ absl::StatusOr<TokenizeRequest> ParseTokenizeRequest(std::string_view body) {
   ASSIGN_OR_RETURN(Fields fields, Fields::Parse(body));
   const bool chat = fields.Find("messages") != nullptr;
   if (chat == (fields.Find("prompt") != nullptr)) {
-    return InvalidArgument("prompt or messages is required, but not both.");
+    return InvalidArgument("prompt or messages is required: give exactly one of the two.");
   }
   RefuseUnsupported(fields);
   TokenizeRequest request = {chat ? ReadConversation(fields) : ReadModelFields(fields)};

@@ -32,6 +32,7 @@ class HttpSink : public ReplySink {
       responder_->StartStream({.headers = {{"Content-Type", "text/event-stream; charset=utf-8"},
                                            {"Cache-Control", "no-cache"},
                                            {"X-Accel-Buffering", "no"}}});
+      if (endpoint_ == Endpoint::kChat) OpenChoices(header);
     }
     SendEvent(ChunkJson(endpoint_, header, part, stream_options_.include_usage));
   }
@@ -53,6 +54,14 @@ class HttpSink : public ReplySink {
   }
 
  private:
+  // The SDKs' stream helpers need choices to appear in order, and count twice any logprobs that
+  // come with a choice's first chunk.
+  void OpenChoices(const ReplyHeader& header) {
+    for (int index = 0; index < header.request->choice_count(); ++index) {
+      SendEvent(OpeningChunkJson(header, index, stream_options_.include_usage));
+    }
+  }
+
   void SendEvent(std::string data) { responder_->Write("data: " + std::move(data) + "\n\n"); }
 
   void EndStream() {

@@ -56,7 +56,8 @@ def test_logprob_bytes_join_to_the_content(router, worker):
     assert b"".join(bytes(entry["bytes"]) for entry in entries) == FLAMINGOS.encode()
     assert [entry["top_logprobs"][0]["bytes"] for entry in entries] == [e["bytes"] for e in entries]
     assert entries[-1]["token"] == "<|im_end|>"
-    streamed = [chunk["choices"][0]["logprobs"] for chunk in router.chunks(CHAT, **request)]
+    opening, *streamed = [c["choices"][0]["logprobs"] for c in router.chunks(CHAT, **request)]
+    assert opening is None
     assert [entry for part in streamed for entry in part["content"]] == entries
 
 
@@ -124,9 +125,10 @@ def test_choices_of_a_stream_each_start_with_a_role_and_end_once(router, worker)
     assert chunks[0]["prompt_token_ids"] == list(worker.requests[0].prompt_ids)
     for index in range(3):
         parts = [part for chunk in chunks for part in chunk["choices"] if part["index"] == index]
-        assert [part["delta"].get("role") for part in parts] == ["assistant", None, None, None]
-        assert [part["finish_reason"] for part in parts] == [None, None, None, "stop"]
-        assert [id for part in parts for id in part["token_ids"]] == ids(str(index) * 3, EOS)
+        assert [part["delta"].get("role") for part in parts] == ["assistant"] + [None] * 4
+        assert [part["finish_reason"] for part in parts] == [None] * 4 + ["stop"]
+        assert chunks[index]["choices"] == parts[:1]
+        assert [id for part in parts[1:] for id in part["token_ids"]] == ids(str(index) * 3, EOS)
 
 
 def test_stream_headers_and_prompt_delivery(router, worker):
@@ -142,7 +144,7 @@ def test_losing_the_only_worker_raises_in_the_sdk(router, worker):
     worker.hang_after("abc")
     chat = router.openai.chat.completions
     stream = chat.create(model="org/scripted", messages=user("hi"), stream=True)
-    assert [next(stream).choices[0].delta.content for _ in range(3)] == ["a", "b", "c"]
+    assert [next(stream).choices[0].delta.content for _ in range(4)] == ["", "a", "b", "c"]
     worker.close()
     with pytest.raises(openai.APIError, match="worker was lost"):
         next(stream)
