@@ -13,6 +13,13 @@ foreach(name inference worker)
   list(APPEND generated_sources ${stem}.pb.cc ${stem}.grpc.pb.cc)
 endforeach()
 
+# gRPC implements the health service without its descriptor, which reflection needs.
+set(health_stem ${generated_dir}/grpc/health/v1/health)
+add_custom_command(
+  OUTPUT ${health_stem}.pb.cc ${health_stem}.pb.h
+  COMMAND protobuf::protoc -I ${GRPC_PROTO_DIR} --cpp_out=${generated_dir} grpc/health/v1/health.proto)
+list(APPEND generated_sources ${health_stem}.pb.cc)
+
 sluice_library(proto
   SOURCES ${generated_sources} transport.cc
   PUBLIC sluice_base grpc_libraries protobuf::libprotobuf

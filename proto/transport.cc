@@ -15,6 +15,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "engine/base/status.h"
+#include "grpc/health/v1/health.pb.h"
 
 namespace sluice {
 namespace {
@@ -52,6 +53,7 @@ absl::StatusOr<GrpcServer> StartGrpcServer(const std::string& host, int port,
                                            int max_request_bytes) {
   RETURN_IF_ERROR(CheckCanListen(host, port));
   grpc::EnableDefaultHealthCheckService(true);
+  grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   GrpcServer result;
   grpc::ServerBuilder builder;

@@ -47,6 +47,26 @@ def test_openai_stream_helper(real_server):
     assert len(final.choices[0].logprobs.content) == final.usage.completion_tokens
 
 
+def test_openai_stream_helper_with_several_choices(serve, tiny_model):
+    chats = serve(
+        tiny_model, "--replicas", 2, "--served-model-name", "tiny"
+    ).openai.chat.completions
+    for seed in range(8):
+        fields = {"model": "tiny", "messages": QUESTION, "n": 4, "seed": seed, "logprobs": True}
+        fields |= {"max_tokens": 6, "stop": ["e", "th"]}
+        with chats.stream(**fields) as stream:
+            streamed = stream.until_done().current_completion_snapshot.choices
+        for part, whole in zip(streamed, chats.create(**fields).choices, strict=True):
+            assert part.message.content == whole.message.content
+            assert part.logprobs.content == whole.logprobs.content
+
+
+def test_grpcurl_can_describe_and_call_the_health_service(tiny_server):
+    grpcurl = ["grpcurl", "-plaintext", tiny_server.grpc_address]
+    assert "rpc Check" in output_of(*grpcurl, "describe")
+    assert json.loads(output_of(*grpcurl, "grpc.health.v1.Health/Check")) == {"status": "SERVING"}
+
+
 def test_curl(real_server):
     body = json.dumps({"messages": QUESTION, "temperature": 0, "max_tokens": 40, "stream": True})
     printed = output_of("curl", "-sSN", "--noproxy", "*", real_server.url + CHAT, "-d", body)
