@@ -19,10 +19,7 @@ namespace fs = std::filesystem;
 constexpr int kNumericsVersion = 1;
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(const EngineOptions& options) {
-  if (options.device == "cuda") {
-    return absl::FailedPreconditionError(
-        "--device cuda: this build has no CUDA back end. Use --device cpu.");
-  }
+  RETURN_IF_ERROR(CheckDevice(options));
   return NewCpuBackend(
       {.threads = options.threads.value_or(std::max(1, UsableCores() / options.replicas_on_device)),
        .isa = options.cpu_isa == "auto" ? "" : options.cpu_isa});
@@ -50,10 +47,21 @@ absl::StatusOr<std::unique_ptr<Checkpoint>> OpenCheckpoint(const fs::path& folde
 
 absl::StatusOr<TextFiles> LoadText(const fs::path& folder, const ModelConfig& config,
                                    const EngineOptions& options) {
-  if (options.load_format == "dummy" && !FileExists(folder / "tokenizer.json")) {
+  if (options.load_format == "dummy" && !NameExists(folder / "tokenizer.json")) {
     return SyntheticTextFiles(config.spec.vocab_size, config.eos_ids);
   }
   return ReadTextFiles(folder);
+}
+
+// A config that does not match its weights would otherwise serve nonsense in silence.
+void WarnOfUnusedTensors(const WeightLoader& loader, const ModelSpec& spec) {
+  std::vector<std::string> unused = loader.UnusedTensors();
+  std::erase_if(unused, [&](const std::string& name) {
+    return name.ends_with(".inv_freq") || name == spec.names.head + ".weight";
+  });
+  if (unused.empty()) return;
+  LogWarning("config.json has no use for ", unused.size(), " of the weights' tensors, such as ",
+             unused.front(), ". If it belongs to another model, answers will be wrong.");
 }
 
 // Sizes and allocates the KV cache and the workspace.
@@ -81,6 +89,18 @@ absl::Status Allocate(const EngineOptions& options, Decoder& decoder, ModelInfo&
 
 }  // namespace
 
+absl::Status CheckDevice(const EngineOptions& options) {
+  if (options.device == "cuda") {
+    return absl::FailedPreconditionError(
+        "--device cuda: this build has no CUDA back end. Use --device cpu.");
+  }
+  if (options.tensor_parallel_size != 1) {
+    return InvalidArgument("--tensor-parallel-size is ", options.tensor_parallel_size,
+                           ", but only 1 is supported. One replica already uses every core.");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<LoadedModel> LoadModel(const fs::path& folder, const EngineOptions& options) {
   ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder));
   RETURN_IF_ERROR(CheckWeightsFit(config, options));
@@ -106,6 +126,7 @@ absl::StatusOr<LoadedModel> LoadModel(const fs::path& folder, ModelConfig config
       std::async(std::launch::async, [&] { return LoadText(folder, info.config, options); });
   WeightLoader loader(*checkpoint, DTypeNamed(options.dtype));
   ASSIGN_OR_RETURN(auto decoder, Decoder::Load(spec, loader, std::move(placements)));
+  WarnOfUnusedTensors(loader, spec);
   ASSIGN_OR_RETURN(info.text, text.get());
   AddEosIds(info.text.eos_ids, info.config);
   info.weight_bytes = loader.bytes_loaded();

@@ -19,6 +19,7 @@ struct EngineOptions {
   std::string kv_cache_dtype = "auto";
   std::string device = "auto";
   std::string cpu_isa = "auto";
+  int tensor_parallel_size = 1;
   std::optional<int> threads;
   std::optional<int> max_model_len;
   std::optional<int> kv_cache_tokens;
@@ -46,6 +47,9 @@ struct LoadedModel {
   ModelInfo info;
   std::unique_ptr<Executor> executor;
 };
+
+// Refuses a device that cannot be had, which is worth knowing before a download.
+absl::Status CheckDevice(const EngineOptions& options);
 
 // Reads a model's folder onto the device that `options` choose.
 absl::StatusOr<LoadedModel> LoadModel(const std::filesystem::path& folder,

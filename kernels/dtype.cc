@@ -53,6 +53,8 @@ std::string_view NameOf(DType dtype) {
 }
 
 std::optional<DType> DTypeNamed(std::string_view name) {
+  if (name == "half") return DType::kFloat16;
+  if (name == "float") return DType::kFloat32;
   for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
     if (name == NameOf(dtype)) return dtype;
   }

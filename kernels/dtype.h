@@ -12,6 +12,7 @@ constexpr size_t SizeOf(DType dtype) { return dtype == DType::kFloat32 ? 4 : 2; 
 
 // "float32", "float16" or "bfloat16".
 std::string_view NameOf(DType dtype);
+// Also takes PyTorch's "half" and "float".
 std::optional<DType> DTypeNamed(std::string_view name);
 
 // Exact.

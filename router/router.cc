@@ -3,7 +3,8 @@
 #include <utility>
 
 #include "engine/base/files.h"
-#include "engine/base/status.h"
+#include "engine/base/log.h"
+#include "engine/text/utf8.h"
 #include "router/chat/chat_template.h"
 #include "router/event_loop.h"
 #include "router/generation/service.h"
@@ -24,7 +25,13 @@ absl::StatusOr<std::string> ReadTemplate(const std::string& path) {
   if (path.empty()) return "";
   ASSIGN_OR_RETURN(std::string source, ReadFile(ExpandHome(path)));
   if (source.empty()) return InvalidArgument(path, " is empty");
+  if (const absl::StatusOr<Json> json = ParseJson(source); json.ok() && json->is_object()) {
+    return InvalidArgument(path, " is JSON. Give a file that holds only the Jinja template.");
+  }
   RETURN_IF_ERROR(WithContext(ChatTemplate::Create("", source).status(), path));
+  if (source.find("messages") == source.npos) {
+    LogWarning("--chat-template: ", path, " never uses `messages`, so no chat reaches the model");
+  }
   return source;
 }
 
@@ -45,7 +52,8 @@ Flags RouterFlags(RouterOptions& options) {
       {.name = "--api-key",
        .target = &options.api_key,
        .help = "Key that clients must send as \"Authorization: Bearer KEY\"",
-       .environment = "SLUICE_API_KEY"},
+       .environment = "SLUICE_API_KEY",
+       .refuse_empty = true},
   };
 }
 
@@ -86,6 +94,8 @@ struct Router::Parts {
 absl::StatusOr<std::unique_ptr<Router>> Router::Start(const RouterOptions& options) {
   absl::StatusOr<std::string> chat_template = ReadTemplate(options.chat_template);
   if (!chat_template.ok()) return WithContext(chat_template.status(), "--chat-template");
+  RETURN_IF_ERROR(
+      WithContext(ValidateUtf8(options.default_system_prompt), "--default-system-prompt"));
   auto parts = std::make_unique<Parts>(options, *std::move(chat_template));
   ASSIGN_OR_RETURN(parts->http, HttpServer::Listen({options.host, options.port, kHttpIdleTimeout},
                                                    parts->loop, parts->routes));

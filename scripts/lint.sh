@@ -17,8 +17,8 @@ on_files() {
 
 if [[ $1 == --fix ]]; then
   on_files '*.cc' '*.h' -- clang-format-22 -i
-  ruff check --fix --quiet
   ruff format --quiet
+  ruff check --fix --quiet
   exit
 fi
 

@@ -45,7 +45,11 @@ Command ServeCommand(ServeOptions& options) {
 // Downloads once for all workers, which get the folder under the name that the user gave.
 absl::StatusOr<std::vector<std::string>> WorkerArguments(const ServeOptions& options) {
   ReplicaOptions replica = options.replica;
-  if (!options.model.empty()) replica.model = options.model;
+  if (!options.model.empty()) {
+    if (!replica.model.empty())
+      LogWarning("Serving ", options.model, " and not --model ", replica.model);
+    replica.model = options.model;
+  }
   if (replica.served_model_names.empty()) replica.served_model_names = {replica.model};
   ASSIGN_OR_RETURN(replica.model, FetchModel(replica));
   replica.revision.clear();

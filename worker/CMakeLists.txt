@@ -1,4 +1,4 @@
-sluice_library(worker_options SOURCES options.cc PUBLIC sluice_model PRIVATE sluice_hub)
+sluice_library(worker_options SOURCES options.cc PUBLIC sluice_engine PRIVATE sluice_hub)
 
 add_executable(sluice-worker generate_call.cc main.cc metrics.cc service.cc translation.cc)
 target_link_libraries(sluice-worker PRIVATE sluice_engine sluice_proto sluice_worker_options

@@ -1,5 +1,6 @@
 #include "worker/options.h"
 
+#include "engine/base/status.h"
 #include "engine/hub/hub.h"
 
 namespace sluice {
@@ -10,8 +11,10 @@ Flags ReplicaFlags(ReplicaOptions& options) {
   return {
       {"--model", &options.model, "A Hugging Face name such as org/name, or a folder"},
       {"--revision", &options.revision, "A branch, tag or commit of a hub model (default: main)"},
-      {"--served-model-name", &options.served_model_names,
-       "Names that requests give as \"model\" (default: the model as written)"},
+      {.name = "--served-model-name",
+       .target = &options.served_model_names,
+       .help = "Names that requests give as \"model\" (default: the model as written)",
+       .refuse_empty = true},
       {.name = "--load-format",
        .target = &engine.load_format,
        .help = "dummy makes up weights, and a vocabulary if need be, from config.json",
@@ -19,7 +22,7 @@ Flags ReplicaFlags(ReplicaOptions& options) {
       {.name = "--dtype",
        .target = &engine.dtype,
        .help = "The type that weights are held in; auto keeps the stored one",
-       .choices = {"auto", "bfloat16", "float16", "float32"}},
+       .choices = {"auto", "bfloat16", "float16", "half", "float32", "float"}},
       {.name = "--kv-cache-dtype",
        .target = &engine.kv_cache_dtype,
        .help = "The type of cached keys and values; auto is float32",
@@ -49,15 +52,25 @@ Flags ReplicaFlags(ReplicaOptions& options) {
        "Computes every prompt in full"},
       {"--deterministic", &options.deterministic,
        "The same bits under any load, as is always so on the CPU"},
+      {"--tensor-parallel-size", &engine.tensor_parallel_size,
+       "Devices for one replica; only 1 is supported", Flag::Range{1, 1024}},
+      {"--gpu-memory-utilization", &options.gpu_memory_utilization, "Has no effect on the CPU",
+       Flag::Range{0, 1}},
+      {"--enforce-eager", &options.enforce_eager, "Has no effect on the CPU"},
   };
 }
 
 absl::StatusOr<std::filesystem::path> FetchModel(const ReplicaOptions& options) {
+  if (options.model.empty() && options.served_model_names.size() > 1) {
+    return absl::InvalidArgumentError(
+        "no model was given: --served-model-name takes every word after it. Put the model first.");
+  }
   if (options.model.empty()) {
     return absl::InvalidArgumentError(
         "no model was given. Name a Hugging Face model or a folder, as in "
         "--model HuggingFaceTB/SmolLM2-135M-Instruct.");
   }
+  RETURN_IF_ERROR(CheckDevice(options.engine));
   return ResolveModel({.model = options.model,
                        .revision = options.revision,
                        .with_weights = options.engine.load_format != "dummy",

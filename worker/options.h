@@ -14,8 +14,11 @@ struct ReplicaOptions {
   std::string model;
   std::string revision;
   std::vector<std::string> served_model_names;
-  bool deterministic = false;  // Asks for what the CPU back end always gives.
   EngineOptions engine;
+  // Settings of a GPU, which the CPU back end ignores.
+  bool deterministic = false;
+  bool enforce_eager = false;
+  double gpu_memory_utilization = 0.9;
 };
 
 // The flags that fill `options`, which must outlive them.

@@ -17,6 +17,12 @@ namespace {
 
 absl::Status ReadError(const std::filesystem::path& path) {
   const int error = errno;
+  std::error_code not_a_link;
+  const std::filesystem::path target = std::filesystem::read_symlink(path, not_a_link);
+  if (error == ENOENT && !not_a_link) {
+    return absl::NotFoundError(Message(path.string(), " is a broken link to ", target.string(),
+                                       ". Copy linked files with \"cp -L\"."));
+  }
   return absl::ErrnoToStatus(error, "cannot read " + path.string());
 }
 
@@ -84,6 +90,11 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
 bool FileExists(const std::filesystem::path& path) {
   std::error_code ignored;
   return std::filesystem::exists(path, ignored);
+}
+
+bool NameExists(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
 }
 
 std::filesystem::path ExpandHome(std::string_view path) {

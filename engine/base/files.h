@@ -38,6 +38,9 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 // False also where the path cannot be examined.
 bool FileExists(const std::filesystem::path& path);
 
+// True for a broken link too, so that reading it reports the link and it is not passed over.
+bool NameExists(const std::filesystem::path& path);
+
 // Replaces a leading "~/" with the home folder, for paths that no shell has expanded.
 std::filesystem::path ExpandHome(std::string_view path);
 

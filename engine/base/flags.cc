@@ -4,10 +4,12 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
 #include <iostream>
 #include <iterator>
 #include <type_traits>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -35,7 +37,11 @@ class YamlConfig : public CLI::ConfigBase {
         throw CLI::ConfigError("--config: the file must hold lines such as \"port: 8000\"");
       }
       for (const auto& entry : root) {
-        if (!entry.second.IsNull()) items.push_back(Item(entry.first.Scalar(), entry.second));
+        CLI::ConfigItem item = Item(entry.first.Scalar(), entry.second);
+        if (std::ranges::count(items, item.name, &CLI::ConfigItem::name) > 0) {
+          throw CLI::ConfigError("--config: " + item.name + " is given twice");
+        }
+        items.push_back(std::move(item));
       }
     } catch (const YAML::Exception& error) {
       throw CLI::ConfigError(std::string("--config: ") + error.what());
@@ -48,6 +54,9 @@ class YamlConfig : public CLI::ConfigBase {
     CLI::ConfigItem item;
     item.name = key;
     std::ranges::replace(item.name, '_', '-');
+    if (value.IsNull() || value.IsMap()) {
+      throw CLI::ConfigError("--config: " + key + " needs a value or a list of values");
+    }
     item.inputs = value.IsSequence() ? value.as<std::vector<std::string>>()
                                      : std::vector{value.as<std::string>()};
     return item;
@@ -55,9 +64,11 @@ class YamlConfig : public CLI::ConfigBase {
 };
 
 CLI::Validator InRange(Flag::Range range) {
-  const auto check = [range](const std::string& text) {
+  const auto check = [range](std::string& text) {
     double value = 0;
     if (absl::SimpleAtod(text, &value) && value >= range.min && value <= range.max) {
+      // CLI11 would take a leading zero for octal.
+      while (text.size() > 1 && text[0] == '0' && absl::ascii_isdigit(text[1])) text.erase(0, 1);
       return std::string();
     }
     return absl::StrFormat("\"%s\" is not a number from %.15g to %.15g", text, range.min,
@@ -78,9 +89,38 @@ void AddFlag(CLI::App& app, const Flag& flag) {
     }
   };
   CLI::Option* option = std::visit(add, flag.target);
-  if (flag.range) option->check(InRange(*flag.range));
+  if (flag.range) option->transform(InRange(*flag.range));
   if (!flag.choices.empty()) option->check(CLI::IsMember(flag.choices));
   if (!flag.environment.empty()) option->envname(flag.environment);
+  if (!flag.refuse_empty) return;
+  option->check([](const std::string& text) { return text.empty() ? "the value is empty" : ""; });
+}
+
+// CLI11 takes an empty variable for an unset one.
+void RefuseEmptyVariables(const CLI::App& app, const Flags& flags) {
+  for (const Flag& flag : flags) {
+    const char* value = flag.refuse_empty ? std::getenv(flag.environment.c_str()) : nullptr;
+    if (value != nullptr && *value == '\0' && app.count(flag.name) == 0) {
+      throw CLI::ValidationError(flag.environment, "the variable is set but empty");
+    }
+  }
+}
+
+// In the reverse order that CLI11 takes. Underscores in a flag's name become hyphens, and
+// "--flag=" gets an empty value, where CLI11 would give it the next argument.
+std::vector<std::string> Normalized(std::span<char* const> arguments) {
+  std::vector<std::string> words;
+  for (std::string word : arguments) {
+    const size_t name_length = word.starts_with("--") ? std::min(word.find('='), word.size()) : 0;
+    std::replace(word.begin(), word.begin() + name_length, '_', '-');
+    if (name_length > 0 && name_length + 1 == word.size()) {
+      words.push_back(word.substr(0, name_length));
+      word.clear();
+    }
+    words.push_back(std::move(word));
+  }
+  std::ranges::reverse(words);
+  return words;
 }
 
 std::vector<std::string> ValuesOf(const bool* value) { return {*value ? "true" : "false"}; }
@@ -114,15 +154,17 @@ std::optional<int> ParseCommandLine(const Command& command, std::span<char* cons
   app.allow_config_extras(CLI::config_extras_mode::error);
   app.set_version_flag("--version", "sluice " SLUICE_VERSION);
   try {
-    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
+    app.parse(Normalized(arguments));
+    RefuseEmptyVariables(app, command.flags);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     constexpr std::string_view kUnknownKey = "INI was not able to parse ";
     std::string reason = error.what();
     if (reason.starts_with(kUnknownKey)) {
       reason.replace(0, kUnknownKey.size(), "--config: no flag is named --");
+    }
+    if (dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr && !app.remaining().empty()) {
+      reason = "there is no flag or place for \"" + app.remaining().front() + "\"";
     }
     std::cerr << command.name << ": " << reason << "\nRun \"" << command.name
               << " --help\" for the flags.\n";

@@ -25,6 +25,7 @@ struct Flag {
   std::optional<Range> range;        // Numbers only; inclusive.
   std::vector<std::string> choices;  // Strings only.
   std::string environment;           // A variable that is read when the flag is absent.
+  bool refuse_empty = false;         // Where an unset shell variable must not pass for "none".
 };
 
 using Flags = std::vector<Flag>;

@@ -16,6 +16,8 @@ class Checkpoint {
   virtual ~Checkpoint() = default;
 
   virtual bool Contains(const std::string& name) const = 0;
+  // Of the tensors that are stored, sorted.
+  virtual std::vector<std::string> Names() const = 0;
 
   // The tensor, which must have this shape: {rows, cols}, or {cols} for a source of one row.
   virtual absl::StatusOr<MatrixSource> Open(const std::string& name,

@@ -26,6 +26,7 @@ class DummyCheckpoint : public Checkpoint {
   explicit DummyCheckpoint(DType dtype) : dtype_(dtype) {}
 
   bool Contains(const std::string& /*name*/) const override { return true; }
+  std::vector<std::string> Names() const override { return {}; }
 
   absl::StatusOr<MatrixSource> Open(const std::string& name,
                                     const std::vector<int64_t>& shape) const override {

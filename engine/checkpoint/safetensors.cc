@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "engine/base/files.h"
 #include "engine/base/json.h"
@@ -77,8 +77,8 @@ absl::StatusOr<std::set<std::string>> ShardNames(const fs::path& index_path) {
 }
 
 absl::StatusOr<std::set<std::string>> WeightFileNames(const fs::path& folder) {
-  if (FileExists(folder / kSingleName)) return std::set<std::string>{kSingleName};
-  if (FileExists(folder / kIndexName)) return ShardNames(folder / kIndexName);
+  if (NameExists(folder / kSingleName)) return std::set<std::string>{kSingleName};
+  if (NameExists(folder / kIndexName)) return ShardNames(folder / kIndexName);
   return absl::NotFoundError(Message(
       folder.string(), " holds neither ", kSingleName, " nor ", kIndexName,
       ". Weights must be in safetensors form; --load-format dummy serves without weights."));
@@ -117,6 +117,13 @@ class Safetensors : public Checkpoint {
 
   bool Contains(const std::string& name) const override { return entries_.contains(name); }
 
+  std::vector<std::string> Names() const override {
+    std::vector<std::string> names;
+    names.reserve(entries_.size());
+    for (const auto& [name, entry] : entries_) names.push_back(name);
+    return names;
+  }
+
   absl::StatusOr<MatrixSource> Open(const std::string& name,
                                     const std::vector<int64_t>& shape) const override {
     const auto found = entries_.find(name);
@@ -152,7 +159,7 @@ class Safetensors : public Checkpoint {
  private:
   const fs::path folder_;
   std::deque<InputFile> files_;
-  absl::flat_hash_map<std::string, Entry> entries_;
+  std::map<std::string, Entry> entries_;
 };
 
 }  // namespace

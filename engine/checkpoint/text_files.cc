@@ -21,7 +21,7 @@ constexpr const char* kChatMlTemplate =
 absl::StatusOr<Json> ReadTokenizerConfig(const fs::path& folder) {
   Json merged = Json::object();
   for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
-    if (!FileExists(folder / name)) continue;
+    if (!NameExists(folder / name)) continue;
     ASSIGN_OR_RETURN(const Json config, ReadJsonFile(folder / name));
     if (!config.is_object()) return InvalidArgument((folder / name).string(), " is not an object.");
     for (const auto& [key, value] : config.items()) {
@@ -56,7 +56,7 @@ absl::StatusOr<TextFiles> ReadTextFiles(const fs::path& folder) {
   ASSIGN_OR_RETURN(std::string tokenizer_json, ReadFile(folder / "tokenizer.json"));
   ASSIGN_OR_RETURN(const Json config, ReadTokenizerConfig(folder));
   std::string chat_template;
-  if (const fs::path path = folder / "chat_template.jinja"; FileExists(path)) {
+  if (const fs::path path = folder / "chat_template.jinja"; NameExists(path)) {
     ASSIGN_OR_RETURN(chat_template, ReadFile(path));
   }
   absl::StatusOr<TextFiles> files =

@@ -84,7 +84,7 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const fs::path& folder) {
                     .value_or(DType::kFloat32);
   AddEosIds(config.TokenIds("eos_token_id"), model);
 
-  if (const fs::path extra = folder / "generation_config.json"; FileExists(extra)) {
+  if (const fs::path extra = folder / "generation_config.json"; NameExists(extra)) {
     ASSIGN_OR_RETURN(const Json extra_json, ReadJsonFile(extra));
     const ConfigReader generation(extra_json, extra.string() + ": ", status);
     AddEosIds(generation.TokenIds("eos_token_id"), model);

@@ -78,6 +78,12 @@ absl::StatusOr<std::unique_ptr<Tensor>> WeightLoader::LoadVector(Backend& backen
   return NewVector(backend, values);
 }
 
+std::vector<std::string> WeightLoader::UnusedTensors() const {
+  std::vector<std::string> names = checkpoint_.Names();
+  std::erase_if(names, [&](const std::string& name) { return hashes_.contains(name); });
+  return names;
+}
+
 std::string WeightLoader::Fingerprint() const {
   std::string listing;
   for (const auto& [name, hash] : hashes_) listing += name + " " + std::to_string(hash) + "\n";

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "engine/checkpoint/checkpoint.h"
 #include "kernels/backend.h"
@@ -39,6 +40,7 @@ class WeightLoader {
 
   // Of all tensors loaded, whatever their order, sharding or back end.
   std::string Fingerprint() const;
+  std::vector<std::string> UnusedTensors() const;
   uint64_t bytes_loaded() const { return bytes_loaded_; }
 
  private:

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/text/utf8.h"
 #include "router/chat/jinja/parser.h"
 #include "router/chat/jinja/renderer.h"
 #include "router/chat/jinja/strings.h"
@@ -71,6 +72,7 @@ absl::StatusOr<Program> Compile(std::string_view source, const jinja::Dict& spec
   if (source.starts_with("\xFF\xFE") || source.starts_with("\xFE\xFF")) {
     return InvalidArgument("the chat template is UTF-16 text; save it as UTF-8");
   }
+  RETURN_IF_ERROR(WithContext(ValidateUtf8(source), "chat template"));
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
   absl::StatusOr<jinja::Body> body = jinja::Parse(source);

@@ -107,7 +107,7 @@ void Replica::OnProbeFailure(const absl::Status& status) {
   if (up_) down_since_ = Clock::now();
   const auto down_for = std::chrono::duration_cast<milliseconds>(Clock::now() - down_since_);
   if (up_ || (!absence_logged_ && down_for > kPatience)) {
-    LogWarning("the worker at ", address_, " is not serving: ", status.message());
+    LogWarning("the worker at ", address_, " is not serving: ", status);
     absence_logged_ = true;
   }
   if (std::exchange(up_, false)) environment_.on_change();

@@ -1,9 +1,31 @@
 #include "router/pool/worker_pool.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
+#include "engine/base/log.h"
+
 namespace sluice {
+namespace {
+
+// Describes the first two workers that serve one name differently. Empty if all agree.
+std::string FindMismatch(const std::vector<std::shared_ptr<Replica>>& replicas) {
+  std::map<std::string, const Replica*> first_of_name;
+  for (const auto& replica : replicas) {
+    if (!replica->up()) continue;
+    const ServedModel& model = *replica->model();
+    const Replica& first = *first_of_name.emplace(model.names.front(), replica.get()).first->second;
+    if (model.CanStandInFor(*first.model()) && first.model()->CanStandInFor(model)) continue;
+    return Message(
+        "the workers at ", first.address(), " and ", replica->address(), " serve ",
+        model.names.front(), " with different weights, text files or contexts. Requests",
+        " go by the first with the shortest context, and to those that can stand in for it.");
+  }
+  return "";
+}
+
+}  // namespace
 
 WorkerPool::WorkerPool(EventLoop& loop, EventLoop& text_threads, std::string template_override,
                        std::function<void(bool)> on_readiness)
@@ -83,6 +105,8 @@ bool WorkerPool::ready() const { return std::ranges::any_of(replicas_, &Replica:
 
 void WorkerPool::Publish() {
   on_readiness_(ready());
+  const std::string reported = std::exchange(mismatch_, FindMismatch(replicas_));
+  if (!mismatch_.empty() && mismatch_ != reported) LogWarning(mismatch_);
   std::vector<Catalog::Entry> entries;
   entries.reserve(replicas_.size());
   for (const auto& replica : replicas_) {

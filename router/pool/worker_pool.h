@@ -51,6 +51,7 @@ class WorkerPool {
   std::vector<std::shared_ptr<Replica>> replicas_;
   std::vector<std::shared_ptr<Replica>> leaving_;  // Kept so that Shutdown reaches their calls.
   size_t next_turn_ = 0;
+  std::string mismatch_;
 };
 
 }  // namespace sluice

@@ -23,7 +23,7 @@ struct Settings {
             {"--max-threads", &threads, ""},
             {"--fast", &fast, ""},
             {.name = "--device", .target = &device, .choices = {"auto", "cpu"}},
-            {"--name", &names, ""}};
+            {.name = "--name", .target = &names, .environment = "TEST_NAME", .refuse_empty = true}};
   }
 };
 
@@ -70,11 +70,28 @@ TEST(FlagsTest, FlagsWinOverTheConfigFile) {
   EXPECT_EQ(settings, (Settings{9, 2, true, "auto", {"a", "b"}}));
 }
 
+TEST(FlagsTest, UnderscoresAndLeadingZerosAreHarmless) {
+  Settings settings;
+  EXPECT_EQ(Parse(settings, {"--max_threads=3", "--port", "0512", "--name=a_b"}), "");
+  EXPECT_EQ(settings, (Settings{512, 3, false, "auto", {"a_b"}}));
+}
+
+TEST(FlagsTest, AnEmptyValueDoesNotPassForNone) {
+  Settings settings;
+  EXPECT_THAT(Parse(settings, {"--name", ""}), HasSubstr("--name: the value is empty"));
+  EXPECT_THAT(Parse(settings, {"--name=", "--fast"}), HasSubstr("--name: the value is empty"));
+  EXPECT_THAT(ParseConfig(settings, "name:"), HasSubstr("name needs a value"));
+  setenv("TEST_NAME", "", 1);
+  EXPECT_THAT(Parse(settings, {}), HasSubstr("TEST_NAME: the variable is set but empty"));
+  unsetenv("TEST_NAME");
+}
+
 TEST(FlagsTest, RefusalsNameTheFlag) {
   Settings settings;
   EXPECT_THAT(Parse(settings, {"--port", "70000"}), HasSubstr("--port: \"70000\" is not a number"));
   EXPECT_THAT(Parse(settings, {"--device", "tpu"}), HasSubstr("--device: tpu"));
-  EXPECT_THAT(Parse(settings, {"--prot", "1"}), HasSubstr("--prot"));
+  EXPECT_THAT(Parse(settings, {"--prot", "1"}), HasSubstr("no flag or place for \"--prot\""));
+  EXPECT_THAT(ParseConfig(settings, "port: 1\nport: 2"), HasSubstr("port is given twice"));
   EXPECT_THAT(Parse(settings, {"--config", "/absent.yaml"}), HasSubstr("/absent.yaml"));
   EXPECT_THAT(ParseConfig(settings, "prot: 1"), HasSubstr("no flag is named --prot"));
   EXPECT_THAT(ParseConfig(settings, "port: [1"), HasSubstr("--config: "));

@@ -140,6 +140,7 @@ def test_replicas_with_different_contexts_share_the_shortest(route, new_worker):
     router = route(workers)
     router.complete(prompt=[1], n=2)
     assert [worker.requests[0].max_tokens for worker in workers] == [99, 99]
+    assert router.log.count("with different weights, text files or contexts") == 1
 
 
 def test_a_worker_with_a_broken_template_is_reported_and_not_used(new_worker, cleanup):

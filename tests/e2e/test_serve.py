@@ -114,6 +114,9 @@ def test_a_broken_template_is_reported_at_start(model_copy):
         (["--device", "cuda"], "no CUDA back end"),
         (["--max-model-len", 5000], "allows 4096 positions"),
         (["--max-model-len", 2048, "--kv-cache-tokens", 512], "holds only 512 tokens"),
+        (["--tensor-parallel-size", 2], "only 1 is supported"),
+        (["--api-key", ""], "--api-key: the value is empty"),
+        (["--default-system-prompt", "caf\udce9"], "not valid UTF-8"),
         (["--threads", 0], "--threads"),
         (["--thredas", 2], "--thredas"),
     ],
@@ -122,8 +125,25 @@ def test_bad_flags_are_named(tiny_model, flags, cause):
     assert cause in refusal("serve", tiny_model, *FREE_PORTS, *flags)
 
 
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [(b"caf\xe9 {{ messages }}", "not valid UTF-8"), (b'{"chat_template": "x"}', "is JSON")],
+)
+def test_a_template_file_of_the_wrong_kind_is_named(tiny_model, tmp_path, source, cause):
+    (tmp_path / "chat.jinja").write_bytes(source)
+    flags = ["--chat-template", tmp_path / "chat.jinja"]
+    assert cause in refusal("serve", tiny_model, *FREE_PORTS, *flags)
+
+
+def test_a_vllm_command_line_serves(serve, tiny_model):
+    flags = ["--tensor-parallel-size=1", "--gpu-memory-utilization=0.8", "--enforce-eager"]
+    server = serve(tiny_model, *flags, "--dtype=half", "--max_model_len=99")
+    assert server.get("/v1/models").json["data"][0]["max_model_len"] == 99
+
+
 def test_a_missing_model_or_command_is_named(tmp_path):
     assert "no model was given" in refusal("serve")
+    assert "Put the model first" in refusal("serve", "--served-model-name", "a", tmp_path)
     assert "absent" in refusal("serve", tmp_path / "absent")
     assert 'no command "sreve"' in refusal("sreve")
 

@@ -177,6 +177,28 @@ TEST(CheckpointTest, AMissingFileIsNamed) {
   }
 }
 
+TEST(CheckpointTest, ABrokenLinkIsNamedEvenForAnOptionalFile) {
+  for (const std::string name : {kWeights, "tokenizer_config.json", "generation_config.json"}) {
+    const ModelCopy model;
+    fs::remove(model.path() / name);
+    fs::create_symlink("../blobs/abc", model.path() / name);
+    EXPECT_THAT(model.Load(), FailsWith(name + " is a broken link to ../blobs/abc"));
+  }
+}
+
+TEST(CheckpointTest, TensorsThatTheConfigLeavesOutAreReported) {
+  const ModelCopy model;
+  const auto log_of_load = [&] {
+    ::testing::internal::CaptureStderr();
+    EXPECT_TRUE(model.Load().ok());
+    return ::testing::internal::GetCapturedStderr();
+  };
+  EXPECT_EQ(log_of_load(), "");
+  model.Patch(R"({"num_hidden_layers": 1})");
+  EXPECT_THAT(log_of_load(),
+              ::testing::HasSubstr("9 of the weights' tensors, such as model.layers.1."));
+}
+
 TEST(CheckpointTest, AnIndexCannotNameFilesOutsideItsFolder) {
   const ModelCopy model("llama3-rope-f16");
   model.Patch(R"({"weight_map": {"x": "../x.safetensors"}})", "model.safetensors.index.json");
