@@ -27,5 +27,6 @@ on_files '*.sh' .ci/run -- shellcheck
 ruff check
 ruff format --check
 on_files '*.py' ':!tests' -- mypy
-on_files '*.cc' -- -P "$1" -n 1 clang-tidy-22 -p build --quiet --extra-arg=-Wno-unknown-warning-option
+# The build judges compiler warnings. Clang's would include some inside GCC's own library.
+on_files '*.cc' -- -P "$1" -n 1 clang-tidy-22 -p build --quiet --extra-arg=-Wno-error
 echo "The linters found nothing."
