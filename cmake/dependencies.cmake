@@ -28,6 +28,4 @@ foreach(name grpc++ grpc gpr)
 endforeach()
 target_link_libraries(grpc_libraries INTERFACE absl::cord absl::synchronization)
 find_library(GRPC_REFLECTION_LIBRARY grpc++_reflection REQUIRED)
-find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto REQUIRED NO_CMAKE_FIND_ROOT_PATH
-          PATHS /usr/share/grpc-proto /usr/local/share/grpc-proto)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)

@@ -2,9 +2,9 @@ set(generated_dir ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated_dir})
 set(generated_sources)
 
-foreach(name inference worker)
-  set(proto ${CMAKE_CURRENT_SOURCE_DIR}/sluice/v1/${name}.proto)
-  set(stem ${generated_dir}/sluice/v1/${name})
+foreach(name grpc/health/v1/health sluice/v1/inference sluice/v1/worker)
+  set(proto ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto)
+  set(stem ${generated_dir}/${name})
   add_custom_command(
     OUTPUT ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
     COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated_dir}
@@ -12,13 +12,8 @@ foreach(name inference worker)
     DEPENDS ${proto})
   list(APPEND generated_sources ${stem}.pb.cc ${stem}.grpc.pb.cc)
 endforeach()
-
-# gRPC implements the health service without its descriptor, which reflection needs.
-set(health_stem ${generated_dir}/grpc/health/v1/health)
-add_custom_command(
-  OUTPUT ${health_stem}.pb.cc ${health_stem}.pb.h
-  COMMAND protobuf::protoc -I ${GRPC_PROTO_DIR} --cpp_out=${generated_dir} grpc/health/v1/health.proto)
-list(APPEND generated_sources ${health_stem}.pb.cc)
+# gRPC implements the health service itself.
+list(FILTER generated_sources EXCLUDE REGEX "health\\.grpc")
 
 sluice_library(proto
   SOURCES ${generated_sources} transport.cc

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly BUILD_PACKAGES=(
-  ca-certificates cmake g++ grpc-proto ninja-build pkg-config protobuf-compiler
+  ca-certificates cmake g++ ninja-build pkg-config protobuf-compiler
   protobuf-compiler-grpc libabsl-dev libboost-dev libcli11-dev libcurl4-openssl-dev libgmock-dev
   libgrpc++-dev libgtest-dev libpcre2-dev libprotobuf-dev librapidcheck-dev libspdlog-dev libssl-dev
   libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
