@@ -75,10 +75,12 @@ def bench(*flags: str) -> Any:
     )
 
 
-def load(server: Server, streams: int, prompt_tokens: int, output_tokens: int) -> Any:
+def load(
+    server: Server, streams: int, prompt_tokens: int, output_tokens: int, turns: int = 1
+) -> Any:
     return bench(
         f"--url={server.url}",
-        f"--num-prompts={streams}",
+        f"--num-prompts={streams * turns}",
         f"--max-concurrency={streams}",
         f"--input-len={prompt_tokens}",
         f"--output-len={output_tokens}",
@@ -89,8 +91,9 @@ def load(server: Server, streams: int, prompt_tokens: int, output_tokens: int) -
 
 
 def measure_round(server: Server, machine_flags: list[str]) -> dict[str, float]:
-    # A shared host's bandwidth changes from second to second, so a short decode follows at once.
+    # A shared host's bandwidth changes from second to second, so the decodes follow at once.
     machine = bench("--machine", *machine_flags)
+    best_decode = load(server, 1, 1, 3, turns=5)["decode_tokens_per_second"]["max"]
     decode = load(server, 1, 4, 32)["decode_tokens_per_second"]["mean"]
     prefill = load(server, 1, 512, 1)["prefill_tokens_per_second"]["mean"]
     bandwidth, peak = machine["read_bytes_per_second"], machine["flops_per_second"]
@@ -99,6 +102,7 @@ def measure_round(server: Server, machine_flags: list[str]) -> dict[str, float]:
         "FMA peak, GFLOP/s": peak / 1e9,
         "decode, tokens/s": decode,
         "decode, % of bandwidth": 100 * decode * server.weight_bytes() / bandwidth,
+        "best of 5 decodes, % of bandwidth": 100 * best_decode * server.weight_bytes() / bandwidth,
         "prefill, tokens/s": prefill,
         "prefill, % of FMA peak": 100 * prefill * PREFILL_FLOP_PER_TOKEN / peak,
         "16 streams, tokens/s": load(server, 16, 4, 32)["output_tokens_per_second"],
@@ -106,12 +110,12 @@ def measure_round(server: Server, machine_flags: list[str]) -> dict[str, float]:
 
 
 def report(name: str, values: list[float]) -> None:
-    print(f"{name:32} {statistics.median(values):8.2f} {min(values):8.2f} {max(values):8.2f}")
+    print(f"{name:34} {statistics.median(values):8.2f} {min(values):8.2f} {max(values):8.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the server.")
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--threads", type=int)
     options, flags = parser.parse_known_args()
     threads = [f"--threads={options.threads}"] if options.threads else []
@@ -124,7 +128,7 @@ def main() -> None:
             load(server, 1, 64, 4)
             rounds = [measure_round(server, threads) for _ in range(options.rounds)]
             resident = server.peak_resident_bytes() / (server.weight_bytes() + KV_BYTES)
-    print(f"{'':32} {'median':>8} {'min':>8} {'max':>8}")
+    print(f"{'':34} {'median':>8} {'min':>8} {'max':>8}")
     for name in rounds[0]:
         report(name, [figures[name] for figures in rounds])
     report("peak memory, % of weights + KV", [100 * resident])
