@@ -8,7 +8,7 @@
 namespace sluice {
 namespace {
 
-absl::StatusOr<std::shared_ptr<const ModelText>> LoadText(const TextFiles& files,
+absl::StatusOr<std::shared_ptr<const ModelText>> LoadText(const TextAssets& files,
                                                           const std::string& template_override) {
   auto text = std::make_shared<ModelText>();
   ASSIGN_OR_RETURN(text->tokenizer, Tokenizer::FromJson(files.tokenizer_json));
@@ -39,7 +39,7 @@ TextCache::Entries TextCache::Held() const {
 }
 
 absl::StatusOr<std::shared_ptr<const ModelText>> TextCache::Load(const std::string& fingerprint,
-                                                                 const TextFiles& files) {
+                                                                 const TextAssets& files) {
   const std::lock_guard one_load_at_a_time(load_mutex_);
   if (const Entries held = Held(); held.contains(fingerprint)) return held.at(fingerprint);
   ASSIGN_OR_RETURN(std::shared_ptr<const ModelText> text, LoadText(files, template_override_));

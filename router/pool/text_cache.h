@@ -11,7 +11,7 @@
 namespace sluice {
 
 // A model's text files, as a worker sends them.
-struct TextFiles {
+struct TextAssets {
   std::string tokenizer_json;
   std::string tokenizer_config_json;
   std::string chat_template;
@@ -31,7 +31,7 @@ class TextCache {
 
   // Slow unless `fingerprint` is cached, in which case `files` is not read.
   absl::StatusOr<std::shared_ptr<const ModelText>> Load(const std::string& fingerprint,
-                                                        const TextFiles& files);
+                                                        const TextAssets& files);
 
  private:
   const std::string template_override_;

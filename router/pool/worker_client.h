@@ -18,7 +18,7 @@ namespace sluice {
 struct WorkerDescription {
   std::string instance_id;
   ServedModel model;  // Without its text.
-  TextFiles files;    // Empty if the caller holds them.
+  TextAssets files;   // Empty if the caller holds them.
 };
 
 struct WorkerLoad {
