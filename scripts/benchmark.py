@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,7 +78,12 @@ def bench(*flags: str) -> Any:
 
 
 def load(
-    server: Server, streams: int, prompt_tokens: int, output_tokens: int, turns: int = 1
+    server: Server,
+    streams: int,
+    prompt_tokens: int,
+    output_tokens: int,
+    turns: int = 1,
+    flags: Sequence[str] = (),
 ) -> Any:
     return bench(
         f"--url={server.url}",
@@ -89,6 +94,7 @@ def load(
         "--num-warmups=0",
         "--temperature=1",
         "--top-k=40",
+        *flags,
     )
 
 
