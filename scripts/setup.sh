@@ -8,8 +8,9 @@ readonly BUILD_PACKAGES=(
   ca-certificates cmake g++ ninja-build pkg-config protobuf-compiler
   protobuf-compiler-grpc libabsl-dev libboost-dev libcli11-dev libcurl4-openssl-dev
   libedit-dev libgmock-dev
-  libgrpc++-dev libgtest-dev libpcre2-dev libprotobuf-dev librapidcheck-dev libspdlog-dev libssl-dev
-  libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
+  libgrpc++-dev libgtest-dev libpcre2-dev libprotobuf-dev librapidcheck-dev libsimde-dev
+  libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev
+  prometheus-cpp-dev zlib1g-dev
 )
 readonly BUNDLE_PACKAGES=(binutils patchelf)
 readonly GO_EXAMPLE_PACKAGES=(

@@ -27,4 +27,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   sluice_simd(kernels avx512 kAvx512Kernels ${avx2_flags} -mavx512f)
   sluice_simd(integer_kernels vnni kVnniIntegerKernels
     ${avx2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  sluice_simd(integer_kernels neon_dot kNeonDotIntegerKernels -march=armv8.2-a+dotprod)
 endif()

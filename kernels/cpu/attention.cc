@@ -15,6 +15,7 @@ constexpr int kPassQueries = 8 * kQueryTile;
 constexpr int kStatesPerThread = kPassQueries + kQueryTile;
 constexpr int kSplitStates = 8192;
 constexpr int kTasksPerThread = 4;
+constexpr int kShelfBlocks = 16;
 
 int PaddedDim(int head_dim) { return RoundUp(head_dim, 16); }
 
@@ -22,14 +23,19 @@ size_t HeadBlockBytes(const KvShape& shape) {
   return SizeOf(shape.dtype) * kBlockTokens * (shape.head_dim + PaddedDim(shape.head_dim));
 }
 
-// [layer][block][head], each as SegmentAttention describes.
+// [layer][shelf][head][block of the shelf], each as SegmentAttention describes. A sequence's blocks
+// are often consecutive, and a head then reads them in long runs. One shelf for all blocks would
+// make the first token touch a huge page for every head.
 struct PagedKvCache : KvCache {
   Pages storage;
 };
 
 std::byte* HeadBlock(const KvCache& cache, int layer, BlockId block, int head) {
   const KvShape& shape = cache.shape;
-  const size_t index = (static_cast<size_t>(layer) * shape.blocks + block) * shape.kv_heads + head;
+  const int place = block % kShelfBlocks;
+  const int first = block - place;
+  const size_t index = (static_cast<size_t>(layer) * shape.blocks + first) * shape.kv_heads +
+                       head * std::min(kShelfBlocks, shape.blocks - first) + place;
   return static_cast<const PagedKvCache&>(cache).storage.data() + index * HeadBlockBytes(shape);
 }
 
@@ -116,6 +122,14 @@ class AttentionOps::Queries {
     for (int i = tile.begins[0] / kBlockTokens; i < BlocksFor(length); ++i) {
       const BlockId block = chunk_.slice->blocks[origin / kBlockTokens + i];
       tile.blocks[i] = HeadBlock(call_.cache, call_.layer, block, head_);
+    }
+    if (end == count()) {
+      const int next = origin / kBlockTokens + kSegmentBlocks;
+      const int stored = BlocksFor(chunk_.first_position + chunk_.rows);
+      for (int i = 0; i < std::min(kSegmentBlocks, stored - next); ++i) {
+        tile.next_blocks[i] =
+            HeadBlock(call_.cache, call_.layer, chunk_.slice->blocks[next + i], head_);
+      }
     }
     kernels_.attend(tile);
   }
@@ -271,13 +285,17 @@ void AttentionOps::AttendSplit(const Call& call, int segments) {
     return &states_[(segment * rows_ + chunk.first_row) * shape.query_heads +
                     task % shape.kv_heads * queries];
   };
-  pool_.Run(tasks * segments, [&](int index, int) {
+  const int pieces = std::min(segments, kTasksPerThread * pool_.threads());
+  pool_.Run(tasks * pieces, [&](int index, int) {
     const int task = index % tasks;
-    const int segment = index / tasks;
+    const int piece = index / tasks;
     const Queries queries(*this, task, call);
-    for (int begin = 0; begin < queries.count(); begin += kQueryTile) {
-      const int end = std::min(begin + kQueryTile, queries.count());
-      queries.Attend(begin, end, segment, states_of(task, segment) + begin);
+    for (int segment = segments * piece / pieces; segment < segments * (piece + 1) / pieces;
+         ++segment) {
+      for (int begin = 0; begin < queries.count(); begin += kQueryTile) {
+        const int end = std::min(begin + kQueryTile, queries.count());
+        queries.Attend(begin, end, segment, states_of(task, segment) + begin);
+      }
     }
   });
   pool_.Run(tasks, [&](int task, int) {

@@ -55,7 +55,7 @@ class AttentionOps {
   void RotateRow(const Rotary& rotary, const KvShape& shape, int row, Tensor& qkv) const;
   // Each task folds all segments of its queries.
   void AttendWhole(const Call& call);
-  // Each task takes one segment, which spreads a few long sequences over the threads. The same
+  // Each task takes some segments, which spreads a few long sequences over the threads. The same
   // segments are folded in the same order, so the bits are those of AttendWhole.
   void AttendSplit(const Call& call, int segments);
 

@@ -1,3 +1,5 @@
+#include "kernels/cpu/cpu_backend.h"
+
 #include <algorithm>
 #include <vector>
 
@@ -16,11 +18,11 @@ namespace {
 
 class CpuBackend : public HostBackend {
  public:
-  CpuBackend(const KernelTable& kernels, int threads)
+  CpuBackend(const KernelTable& kernels, const IntegerKernelTable& integer_kernels, int threads)
       : kernels_(kernels),
         pool_(threads),
-        packer_(kernels.panel_rows, IntegerKernelsFor(kernels).panel_rows, pool_),
-        linear_(kernels, IntegerKernelsFor(kernels), pool_),
+        packer_(kernels.panel_rows, integer_kernels.panel_rows, pool_),
+        linear_(kernels, integer_kernels, pool_),
         attention_(kernels, pool_) {}
 
   std::string Description() const override {
@@ -130,12 +132,18 @@ class CpuBackend : public HostBackend {
 };
 
 }  // namespace
+
+std::unique_ptr<Backend> NewBackend(const KernelTable& kernels,
+                                    const IntegerKernelTable& integer_kernels, int threads) {
+  return std::make_unique<CpuBackend>(kernels, integer_kernels, threads);
+}
+
 }  // namespace cpu
 
 absl::StatusOr<std::unique_ptr<Backend>> NewCpuBackend(const CpuOptions& options) {
   ASSIGN_OR_RETURN(const cpu::KernelTable* kernels, cpu::SelectKernels(options.isa));
-  return std::make_unique<cpu::CpuBackend>(*kernels,
-                                           options.threads > 0 ? options.threads : UsableCores());
+  return cpu::NewBackend(*kernels, cpu::IntegerKernelsFor(*kernels),
+                         options.threads > 0 ? options.threads : UsableCores());
 }
 
 }  // namespace sluice

@@ -8,6 +8,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace sluice {
@@ -50,6 +52,8 @@ const cpu::IntegerKernelTable& cpu::IntegerKernelsFor([[maybe_unused]] const Ker
                     __builtin_cpu_supports("avx512vl");
   if (&kernels == &kAvx512Kernels && vnni) return kVnniIntegerKernels;
   if (&kernels != &kPortableKernels) return kAvx2IntegerKernels;
+#elif defined(__aarch64__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) return kNeonDotIntegerKernels;
 #endif
   return kPortableIntegerKernels;
 }

@@ -32,6 +32,11 @@ struct PanelProduct {
   float* out;  // [tokens of these tiles][panels * panel_rows]
 };
 
+// Integer products advance by stretches of the depth. A token's quantized inputs take at most
+// kStretchInputBytes for each.
+inline constexpr int kStretchValues = 256;
+inline constexpr int kStretchInputBytes = 608;
+
 // Consecutive panels of integer codes (see block_format.h) times consecutive quantized tokens. A
 // block is summed exactly, and the blocks are added as floats in depth order, so here too no
 // choice of tiles or panels can change an output's bits.
@@ -43,6 +48,7 @@ struct IntegerProduct {
   int depth;
   const void* inputs;  // All tokens, as IntegerKernelTable::quantize left them.
   const float* x;      // All tokens as they were, [tokens][depth].
+  int all_tokens;
   int first_token;
   int tokens;
   float* out;  // [tokens][panels * panel_rows]
@@ -68,6 +74,8 @@ struct SegmentAttention {
   float scale;
   // Each block holds keys [head_dim][kBlockTokens], then values [kBlockTokens][padded_dim].
   const std::byte* blocks[kSegmentBlocks];
+  // The blocks that will be read next, whose keys are fetched meanwhile. Any may be null.
+  const std::byte* next_blocks[kSegmentBlocks];
   int count;
   const float* queries[kQueryTile];
   // Query q sees the positions in [begins[q], ends[q]). Both ascend with q. Only the blocks from
@@ -116,13 +124,13 @@ struct KernelTable {
   double (*spin_multiply_adds)(int64_t rounds);
 };
 
-// Apart from KernelTable, since some processors have AVX-512 without its integer dot products.
+// Apart from KernelTable, since AVX-512 and NEON come with and without integer dot products.
 struct IntegerKernelTable {
   int panel_rows;  // Divides that of the KernelTable that it goes with.
 
-  // Fills a token's part of `inputs`. It is no larger than x with its depth rounded up to 32.
+  // Fills a token's part of `inputs`.
   void (*quantize)(const Quantization& quantization, const float* x, int depth, int token,
-                   void* inputs);
+                   int all_tokens, void* inputs);
   void (*multiply)(const IntegerProduct& product);
 };
 
@@ -132,5 +140,6 @@ extern const KernelTable kAvx512Kernels;
 extern const IntegerKernelTable kPortableIntegerKernels;
 extern const IntegerKernelTable kAvx2IntegerKernels;
 extern const IntegerKernelTable kVnniIntegerKernels;
+extern const IntegerKernelTable kNeonDotIntegerKernels;
 
 }  // namespace sluice::cpu

@@ -18,6 +18,8 @@ constexpr size_t kPatchFloats = kPatchTokens * kPatchOutputs;
 // Enough tasks for threads to finish together, but fewer where each restarts the prefetcher.
 constexpr int kTasksPerThread = 8;
 constexpr int kStreamingTasksPerThread = 2;
+// Up to this many tokens, a product with integer codes reads each weight once.
+constexpr int kIntegerStreamingTokens = 32;
 
 // Shorter inputs are packed faster than the other threads can be called.
 constexpr int kParallelPackFloats = 1 << 15;
@@ -50,7 +52,9 @@ bool TakeSameInput(const Projection& a, const Projection& b) {
 
 absl::Status LinearOps::Reserve(const WorkLimits& limits) {
   const size_t input_bytes =
-      sizeof(float) * limits.rows * RoundUp(limits.widest_input, kSpanValues);
+      limits.rows *
+      std::max<size_t>(sizeof(float) * limits.widest_input,
+                       kStretchInputBytes * DivideUp(limits.widest_input, kStretchValues));
   for (Input& input : inputs_) {
     ASSIGN_OR_RETURN(input.storage, Pages::Allocate(input_bytes));
   }
@@ -73,7 +77,7 @@ void LinearOps::Linear(int rows, const Tensor& x, std::span<const Projection> pr
 
 void LinearOps::LinearRun(int rows, const Tensor& x, std::span<const Projection> projections,
                           int first_column, Tensor& out) {
-  Plan(rows, OutputsOf(projections));
+  Plan(rows, OutputsOf(projections), *projections[0].weight);
   Prepare(rows, x, *projections[0].weight, inputs_[0]);
   int groups = 0;
   for (const Projection& projection : projections) groups += GroupsOf(projection);
@@ -95,7 +99,7 @@ void LinearOps::LinearRun(int rows, const Tensor& x, std::span<const Projection>
 
 void LinearOps::GatedLinear(int rows, const Tensor& x, const Projection& gate, const Projection& up,
                             Tensor& out) {
-  Plan(rows, out.cols);
+  Plan(rows, out.cols, *gate.weight);
   Prepare(rows, x, *gate.weight, inputs_[0]);
   const bool shared = TakeSameInput(gate, up);
   if (!shared) Prepare(rows, x, *up.weight, inputs_[1]);
@@ -111,14 +115,15 @@ void LinearOps::GatedLinear(int rows, const Tensor& x, const Projection& gate, c
   });
 }
 
-void LinearOps::Plan(int rows, int outputs) {
+void LinearOps::Plan(int rows, int outputs, const Weight& weight) {
   // Tiles of nearly equal size: 16 tokens are 8 and 8, not 12 and a slow 4.
   const int tiles = DivideUp(rows, kernels_.tile_tokens);
   tile_starts_.resize(tiles + 1);
   for (int tile = 0; tile <= tiles; ++tile) tile_starts_[tile] = int64_t{rows} * tile / tiles;
   token_blocks_ = DivideUp(tiles, kPatchTokens / kernels_.tile_tokens);
 
-  const bool streaming = rows <= kernels_.streaming_tokens;
+  const bool integers = HasIntegerCodes(weight.quantization.encoding);
+  const bool streaming = rows <= (integers ? kIntegerStreamingTokens : kernels_.streaming_tokens);
   const int most_outputs = streaming ? static_cast<int>(kPatchFloats) / rows : kPatchOutputs;
   const int tasks = (streaming ? kStreamingTasksPerThread : kTasksPerThread) * pool_.threads();
   const int group_panels =
@@ -141,7 +146,8 @@ void LinearOps::Prepare(int rows, const Tensor& x, const Weight& weight, Input& 
       const int end = tile_starts_[tile + 1];
       if (integers) {
         for (int token = first; token < end; ++token) {
-          integer_kernels_.quantize(weight.quantization, RowOf(x, token), x.cols, token, packed);
+          integer_kernels_.quantize(weight.quantization, RowOf(x, token), x.cols, token, rows,
+                                    packed);
         }
       } else {
         PackTile(x, first, end - first, packed + int64_t{first} * x.cols);
@@ -180,6 +186,7 @@ LinearOps::Patch LinearOps::Multiply(const Projection& projection, const Input& 
                                .depth = weight.cols,
                                .inputs = input.prepared,
                                .x = input.x,
+                               .all_tokens = tile_starts_.back(),
                                .first_token = patch.first_token,
                                .tokens = patch.tokens,
                                .out = patch.values});

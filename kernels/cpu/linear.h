@@ -44,8 +44,8 @@ class LinearOps {
   // For projections that take x in one form. Their results start at `first_column`.
   void LinearRun(int rows, const Tensor& x, std::span<const Projection> projections,
                  int first_column, Tensor& out);
-  // Sizes the tiles and tasks for a product with `outputs` columns in all.
-  void Plan(int rows, int outputs);
+  // Sizes the tiles and tasks for a product with `outputs` columns in all, of weights like this.
+  void Plan(int rows, int outputs, const Weight& weight);
   void Prepare(int rows, const Tensor& x, const Weight& weight, Input& input);
   int GroupsOf(const Projection& projection) const;
   // Multiplies one block of tokens by one group of panels, into one of the thread's two buffers.

@@ -8,12 +8,14 @@
 #include "engine/base/status.h"
 #include "kernels/cpu/block_format.h"
 #include "kernels/cpu/block_panel.h"
+#include "kernels/cpu/transpose.h"
 
 namespace sluice::cpu {
 namespace {
 
 constexpr size_t kRunBytes = 256 << 20;
 constexpr size_t kCacheLine = 64;
+constexpr int kMostPanelRows = 32;
 
 // Where a row of a panel lies within each step. A bfloat16 row shares a word with the row half a
 // panel on, so that one shift and one mask widen a step.
@@ -35,19 +37,26 @@ float& ScaleOf(const PackedWeight& weight, int row, int index) {
   return reinterpret_cast<float*>(scales)[index * weight.panel_rows + row % weight.panel_rows];
 }
 
+// Fills a panel's steps from its first `count` rows.
 template <typename Element>
 void Interleave(const PackedWeight& weight, const std::byte* rows, size_t row_bytes, int count,
                 std::byte* panel) {
-  constexpr int kColumnsInCache = 128;
-  const int cols = weight.cols;
+  constexpr int kSide = kSquareSide<Element>;
   const int step = weight.panel_rows;
-  for (int begin = 0; begin < cols; begin += kColumnsInCache) {
-    const int end = std::min(begin + kColumnsInCache, cols);
-    for (int row = 0; row < count; ++row) {
-      const auto* source = reinterpret_cast<const Element*>(rows + row * row_bytes);
-      auto* destination = reinterpret_cast<Element*>(panel) + PlaceInStep(weight, row);
-#pragma GCC unroll 8
-      for (int col = begin; col < end; ++col) destination[col * step] = source[col];
+  std::array<const Element*, kMostPanelRows> sources = {};
+  for (int row = 0; row < count; ++row) {
+    sources[PlaceInStep(weight, row)] = reinterpret_cast<const Element*>(rows + row * row_bytes);
+  }
+  auto* steps = reinterpret_cast<Element*>(panel);
+  const int squared = count == step && step >= kSide ? weight.cols / kSide * kSide : 0;
+  for (int col = 0; col < squared; col += kSide) {
+    for (int place = 0; place < step; place += kSide) {
+      TransposeSquare(&sources[place], col, steps + col * step + place, step);
+    }
+  }
+  for (int place = 0; place < step; ++place) {
+    for (int col = squared; sources[place] != nullptr && col < weight.cols; ++col) {
+      steps[col * step + place] = sources[place][col];
     }
   }
 }

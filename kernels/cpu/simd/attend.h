@@ -47,11 +47,19 @@ void ScorePositions(const SegmentAttention& segment, int first, Scores& scores) 
     keys[v] = BlockAt<Element>(segment, position) + position % kBlockTokens;
   }
   const int key_elements = segment.head_dim * kBlockTokens;
+  const int last = segment.ends[kQueries - 1] - 1;
+  const Element* next_keys[kVectors];
+  SLUICE_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    next_keys[v] = BlockAt<Element>(segment, Min(first + (kVectors + v) * kLanes, last));
+  }
   Vec sums[kQueries][kVectors] = {};
+#pragma GCC unroll 2
   for (int d = 0; d < segment.head_dim; ++d) {
     SLUICE_UNROLL
     for (int v = 0; v < kVectors; v += kBlockTokens / kLanes) {
-      Prefetch(keys[v] + key_elements + d * kBlockTokens);  // The block's values.
+      Prefetch(next_keys[v] + d * kBlockTokens);
+      PrefetchFar(keys[v] + key_elements + d * kBlockTokens);  // The block's values.
     }
     AddOuterProduct(
         sums, [&](int q) { return segment.queries[q][d]; },
@@ -75,8 +83,15 @@ void SumValues(const SegmentAttention& segment, int first, const Scores& weights
     const int slot = position % kBlockTokens;
     const Element* value = BlockAt<Element>(segment, position) + segment.head_dim * kBlockTokens +
                            slot * segment.padded_dim + first;
-    for (const int end = Min(position - slot + kBlockTokens, length); position < end;
-         ++position, value += segment.padded_dim) {
+    // The calls for all dimensions together go through a block of later keys once.
+    const std::byte* next = segment.next_blocks[position / kBlockTokens];
+    const Element* ahead =
+        (next ? reinterpret_cast<const Element*>(next) : BlockAt<Element>(segment, position)) +
+        first * kBlockTokens;
+    const int end = Min(position - slot + kBlockTokens, length);
+#pragma GCC unroll 2
+    for (; position < end; ++position, value += segment.padded_dim, ahead += kVectors * kLanes) {
+      PrefetchFar(ahead);
       AddOuterProduct(
           sums, [&](int q) { return weights[q][position]; },
           [&](int v) { return value + v * kLanes; });

@@ -6,7 +6,7 @@
 
 namespace sluice::cpu {
 
-constinit const IntegerKernelTable SLUICE_ISA_TABLE = {
+extern constinit const IntegerKernelTable SLUICE_ISA_TABLE = {
     .panel_rows = SLUICE_ISA::kPanelRows,
     .quantize = SLUICE_ISA::Quantize,
     .multiply = SLUICE_ISA::MultiplyIntegers,

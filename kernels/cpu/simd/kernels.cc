@@ -13,7 +13,7 @@ namespace sluice::cpu {
 
 namespace isa = SLUICE_ISA;
 
-constinit const KernelTable SLUICE_ISA_TABLE = {
+extern constinit const KernelTable SLUICE_ISA_TABLE = {
     .name = SLUICE_QUOTE(SLUICE_ISA),
     .fused_multiply_add = isa::kFusedMultiplyAdd,
     .panel_rows = isa::kPanelRows,

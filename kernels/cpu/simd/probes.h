@@ -5,13 +5,13 @@
 
 namespace sluice::cpu::SLUICE_ISA {
 
-template <int kStreams, int kAheadBytes>
+template <int kCount, int kAheadBytes>
 float ReadStreams(const std::byte* memory, size_t bytes) {
-  const size_t stream_bytes = bytes / kStreams;
+  const size_t stream_bytes = bytes / kCount;
   Bits seen = {};
   for (size_t offset = 0; offset < stream_bytes; offset += kCacheLine) {
     SLUICE_UNROLL
-    for (int stream = 0; stream < kStreams; ++stream) {
+    for (int stream = 0; stream < kCount; ++stream) {
       const std::byte* line = memory + stream * stream_bytes + offset;
       if constexpr (kAheadBytes > 0) Prefetch(line + kAheadBytes);
       SLUICE_UNROLL

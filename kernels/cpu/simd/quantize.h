@@ -11,11 +11,18 @@ template <Encoding kEncoding>
 inline constexpr bool kByteLevels =
     kFormatOf<kEncoding>.code_bits == 8 || kEncoding == Encoding::kIq4Nl;
 
-// Sums in pairs would overflow on such levels, unless they are signed.
 template <Encoding kEncoding>
-inline constexpr bool kSignedLevels = kByteLevels<kEncoding> && kSumsInPairs;
+inline constexpr Dot kDotOf = kHasQuadDots             ? Dot::kQuads
+                              : kByteLevels<kEncoding> ? Dot::kHalves
+                                                       : Dot::kPairs;
 
-// What 0 is among the bytes that the inputs are multiplied by.
+template <Encoding kEncoding>
+inline constexpr int kQuadSteps = kDotOf<kEncoding> == Dot::kHalves ? 2 : 1;
+
+template <Encoding kEncoding>
+inline constexpr bool kSignedLevels = kByteLevels<kEncoding> && kSignedQuadDots;
+
+// What 0 is among the levels that the inputs are multiplied by.
 template <Encoding kEncoding>
 inline constexpr int kZeroLevel = kSignedLevels<kEncoding> ? 0
                                   : kByteLevels<kEncoding> ? 128
@@ -26,7 +33,8 @@ template <Encoding kEncoding>
 struct InputBlock {
   static constexpr int kGroups = kFormatOf<kEncoding>.groups;
 
-  int8_t codes[kFormatOf<kEncoding>.weights];
+  // A word for each step: a quad of codes, or for Dot::kHalves its even and then its odd ones.
+  uint32_t steps[kFormatOf<kEncoding>.weights / 4 * kQuadSteps<kEncoding>];
   float scale;
   // No encoding needs two of these.
   union {
@@ -37,6 +45,27 @@ struct InputBlock {
   uint32_t outliers;  // For LLM.int8(), a bit for each column.
 };
 
+template <Encoding kEncoding>
+inline constexpr int kStretchBlocks = kStretchValues / kFormatOf<kEncoding>.weights;
+
+// Quantized tokens lie as [stretch][token], which is the order in which products read them.
+template <Encoding kEncoding>
+struct InputStretch {
+  InputBlock<kEncoding> blocks[kStretchBlocks<kEncoding>];
+};
+
+// One token's blocks among those of all tokens.
+template <Encoding kEncoding, typename Stretch = InputStretch<kEncoding>>
+struct TokenBlocks {
+  SLUICE_INLINE auto& operator[](int block) const {
+    return first[block / kStretchBlocks<kEncoding> * all_tokens]
+        .blocks[block % kStretchBlocks<kEncoding>];
+  }
+
+  Stretch* first;
+  size_t all_tokens;
+};
+
 // A NaN counts as the largest, so that it reaches the outputs through the scale.
 SLUICE_INLINE float LargestMagnitude(const float* values, int count) {
   int largest = 0;
@@ -45,22 +74,23 @@ SLUICE_INLINE float LargestMagnitude(const float* values, int count) {
 }
 
 template <Encoding kEncoding>
-SLUICE_INLINE void SumGroup(int group, InputBlock<kEncoding>& block) {
+SLUICE_INLINE void SumGroup(const int8_t* codes, int group, InputBlock<kEncoding>& block) {
   constexpr BlockFormat kFormat = kFormatOf<kEncoding>;
   // Both pairs of each quad at once, in the halves of a word. Codes are made positive, so that no
   // borrow crosses.
   constexpr int kBias = 128 * kFormat.group / 2;
   uint32_t pairs = 0;
   for (int i = 0; i < kFormat.group; i += 4) {
-    const uint32_t quad = Load<uint32_t>(block.codes + group * kFormat.group + i) ^ 128 * kEachByte;
+    const uint32_t quad = Load<uint32_t>(codes + group * kFormat.group + i) ^ 128 * kEachByte;
     pairs += (quad & 0xff00ff) + (quad >> 8 & 0xff00ff);
   }
   const int low = static_cast<int>(pairs & 0xffff) - kBias;
   const int high = static_cast<int>(pairs >> 16) - kBias;
   if constexpr (!kFormat.has_minimum) {
     const uint32_t factor = -kZeroLevel<kEncoding>;
-    block.starts[group] =
-        kSumsInPairs ? (factor * low & 0xffff) | factor * high << 16 : factor * (low + high);
+    block.starts[group] = kDotOf<kEncoding> == Dot::kPairs
+                              ? (factor * low & 0xffff) | factor * high << 16
+                              : factor * (low + high);
   } else if constexpr (kFormat.groups > 1) {
     block.sums[group / 4 * 4 + group % 2 * 2 + group / 2 % 2] = static_cast<int16_t>(low + high);
   } else {
@@ -74,10 +104,21 @@ SLUICE_INLINE void RoundBlock(const float* __restrict values, float largest,
   constexpr float kRounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
   const float inverse = largest > 0x1p-120F ? 127 / largest : 0;
   block.scale = largest / 127;
+  int8_t codes[kFormatOf<kEncoding>.weights];
   for (int i = 0; i < kFormatOf<kEncoding>.weights; ++i) {
-    block.codes[i] = static_cast<int8_t>(As<int>(values[i] * inverse + kRounder));
+    codes[i] = static_cast<int8_t>(As<int>(values[i] * inverse + kRounder));
   }
-  for (int group = 0; group < kFormatOf<kEncoding>.groups; ++group) SumGroup(group, block);
+  if constexpr (kDotOf<kEncoding> == Dot::kHalves) {
+    int16_t halves[kSpanValues];
+    for (int i = 0; i < kSpanValues; i += 4) {
+      SLUICE_UNROLL
+      for (int j = 0; j < 4; ++j) halves[i + j] = codes[i + j % 2 * 2 + j / 2];
+    }
+    __builtin_memcpy(block.steps, halves, sizeof(block.steps));
+  } else {
+    __builtin_memcpy(block.steps, codes, sizeof(block.steps));
+  }
+  for (int group = 0; group < kFormatOf<kEncoding>.groups; ++group) SumGroup(codes, group, block);
 }
 
 SLUICE_INLINE Vec RoundToFloat16(Vec x) {
@@ -107,16 +148,17 @@ SLUICE_INLINE uint32_t SplitOutliers(const float* x, int count, float threshold,
 
 // All blocks of the token get one scale.
 inline void QuantizeAroundOutliers(const float* x, int depth, float threshold,
-                                   InputBlock<Encoding::kInt8>* blocks) {
+                                   TokenBlocks<Encoding::kInt8> blocks) {
   float ordinary[kSpanValues];
   int largest = 0;
   for (int first = 0; first < depth; first += kSpanValues) {
     SplitOutliers(x + first, depth - first, threshold, ordinary);
     largest = Max(largest, As<int>(LargestMagnitude(ordinary, kSpanValues)));
   }
-  for (int first = 0; first < depth; first += kSpanValues, ++blocks) {
-    blocks->outliers = SplitOutliers(x + first, depth - first, threshold, ordinary);
-    RoundBlock(ordinary, As<float>(largest), *blocks);
+  for (int first = 0; first < depth; first += kSpanValues) {
+    InputBlock<Encoding::kInt8>& block = blocks[first / kSpanValues];
+    block.outliers = SplitOutliers(x + first, depth - first, threshold, ordinary);
+    RoundBlock(ordinary, As<float>(largest), block);
   }
 }
 
@@ -126,17 +168,17 @@ constexpr int BlocksIn(int depth) {
 }
 
 inline void Quantize(const Quantization& quantization, const float* x, int depth, int token,
-                     void* inputs) {
+                     int all_tokens, void* inputs) {
   WithIntegerEncoding(quantization.encoding, [&]<Encoding kEncoding>() {
     constexpr int kWeights = kFormatOf<kEncoding>.weights;
-    static_assert(sizeof(InputBlock<kEncoding>) <= kWeights * sizeof(float));
-    auto* block = static_cast<InputBlock<kEncoding>*>(inputs) +
-                  static_cast<size_t>(token) * BlocksIn<kEncoding>(depth);
+    static_assert(sizeof(InputStretch<kEncoding>) <= kStretchInputBytes);
+    const TokenBlocks<kEncoding> blocks = {static_cast<InputStretch<kEncoding>*>(inputs) + token,
+                                           static_cast<size_t>(all_tokens)};
     if constexpr (kEncoding == Encoding::kInt8) {
-      QuantizeAroundOutliers(x, depth, quantization.outlier_threshold, block);
+      QuantizeAroundOutliers(x, depth, quantization.outlier_threshold, blocks);
     } else {
-      for (int first = 0; first < depth; first += kWeights, ++block) {
-        RoundBlock(x + first, LargestMagnitude(x + first, kWeights), *block);
+      for (int first = 0; first < depth; first += kWeights) {
+        RoundBlock(x + first, LargestMagnitude(x + first, kWeights), blocks[first / kWeights]);
       }
     }
   });

@@ -7,10 +7,25 @@
 #include <cstddef>
 #include <cstdint>
 
+// The compiler's flags choose the set. A test that emulates one defines these names itself, and
+// supplies the intrinsics.
+#if !defined(SLUICE_EMULATED)
 #if defined(__AVX2__)
 #include <immintrin.h>
+#define SLUICE_AVX2
 #elif defined(__aarch64__)
 #include <arm_neon.h>
+#define SLUICE_NEON
+#endif
+#if defined(__AVX512F__)
+#define SLUICE_AVX512
+#endif
+#if defined(__AVX512VNNI__)
+#define SLUICE_VNNI
+#endif
+#if defined(__ARM_FEATURE_DOTPROD)
+#define SLUICE_NEON_DOT
+#endif
 #endif
 
 #define SLUICE_INLINE [[gnu::always_inline]] inline
@@ -22,9 +37,9 @@
 
 namespace sluice::cpu::SLUICE_ISA {
 
-#if defined(__AVX512F__)
+#if defined(SLUICE_AVX512)
 inline constexpr int kLanes = 16;
-#elif defined(__AVX2__)
+#elif defined(SLUICE_AVX2)
 inline constexpr int kLanes = 8;
 #else
 inline constexpr int kLanes = 4;
@@ -32,20 +47,36 @@ inline constexpr int kLanes = 4;
 
 inline constexpr int kPanelRows = 2 * kLanes;
 
-// Panels that lie `spacing` apart from `first` on.
+// Where memory is the limit, a thread reads this many distant panels by turns, a few cache lines of
+// each. A Zen 3 core then gets a third more than from one stream, and less again from eight.
+inline constexpr int kStreams = 4;
+// Further ahead, prefetches get in the way of the processor's own.
+inline constexpr size_t kStreamAheadBytes = 768;
+
+// `count` panels that lie `spacing` apart from `first` on.
 struct PanelSet {
   int first;
-  int spacing = 0;
+  int spacing;
+  int count;
 };
 
+// Deals `panels` out to kStreams runs, and calls visit(set) with one of each run at a time.
+template <typename Visit>
+SLUICE_INLINE void ForEachPanelSet(int panels, const Visit& visit) {
+  const int spacing = (panels + kStreams - 1) / kStreams;
+  for (int first = 0; first < spacing; ++first) {
+    visit(PanelSet{first, spacing, (panels - first + spacing - 1) / spacing});
+  }
+}
+
 // Three quarters of the vector registers.
-#if defined(__AVX512F__) || defined(__aarch64__)
+#if defined(SLUICE_AVX512) || defined(SLUICE_NEON)
 inline constexpr int kAccumulators = 24;
 #else
 inline constexpr int kAccumulators = 12;
 #endif
 
-#if defined(__AVX2__) || defined(__aarch64__)
+#if defined(SLUICE_AVX2) || defined(SLUICE_NEON)
 inline constexpr bool kFusedMultiplyAdd = true;
 #else
 inline constexpr bool kFusedMultiplyAdd = false;
@@ -72,14 +103,17 @@ SLUICE_INLINE void Store(Vec value, float* memory) {
   __builtin_memcpy(memory, &value, sizeof(value));
 }
 
-// Into L2. The address need not be valid.
+// The address need not be valid.
 template <size_t kBytes = 1>
 SLUICE_INLINE void Prefetch(const void* memory) {
   SLUICE_UNROLL
   for (size_t offset = 0; offset < kBytes; offset += kCacheLine) {
-    __builtin_prefetch(static_cast<const char*>(memory) + offset, 0, 2);
+    __builtin_prefetch(static_cast<const char*>(memory) + offset);
   }
 }
+
+// The same into L2, for what is needed much later.
+SLUICE_INLINE void PrefetchFar(const void* memory) { __builtin_prefetch(memory, 0, 2); }
 
 // x - 0 is x for every x, so this compiles to a plain broadcast; x + 0 would not.
 SLUICE_INLINE Vec Broadcast(float x) { return x - Vec{}; }
@@ -90,11 +124,11 @@ SLUICE_INLINE Vec Abs(Vec x) {
 
 // a * b + c
 SLUICE_INLINE Vec MultiplyAdd(Vec a, Vec b, Vec c) {
-#if defined(__AVX512F__)
+#if defined(SLUICE_AVX512)
   return _mm512_fmadd_ps(a, b, c);
-#elif defined(__AVX2__)
+#elif defined(SLUICE_AVX2)
   return _mm256_fmadd_ps(a, b, c);
-#elif defined(__aarch64__)
+#elif defined(SLUICE_NEON)
   return vfmaq_f32(c, a, b);
 #else
   return a * b + c;
@@ -102,11 +136,11 @@ SLUICE_INLINE Vec MultiplyAdd(Vec a, Vec b, Vec c) {
 }
 
 SLUICE_INLINE Vec LoadFloat16(const void* memory) {
-#if defined(__AVX512F__)
+#if defined(SLUICE_AVX512)
   return _mm512_maskz_cvtph_ps(0xffff, Load<__m256i>(memory));
-#elif defined(__AVX2__)
+#elif defined(SLUICE_AVX2)
   return _mm256_cvtph_ps(Load<__m128i>(memory));
-#elif defined(__aarch64__)
+#elif defined(SLUICE_NEON)
   return vcvt_f32_f16(Load<float16x4_t>(memory));
 #else
   const Bits half = __builtin_convertvector(Load<Halves>(memory), Bits);
@@ -124,7 +158,7 @@ inline constexpr float kFloat8OverFloat16 = 256;
 // bit is left as a copy of the sign.
 template <typename Result>
 SLUICE_INLINE Result SpreadFloat8(const void* memory) {
-#if defined(__AVX2__)
+#if defined(SLUICE_AVX2)
   if constexpr (sizeof(Result) == 32) {
     return reinterpret_cast<Result>(_mm256_cvtepi8_epi16(Load<__m128i>(memory))) << 7;
   } else {
@@ -145,11 +179,13 @@ SLUICE_INLINE Vec LoadFloat8(const void* memory) {
 
 // Two vectors of E4M3 that is not NaN, over kFloat8OverFloat16.
 SLUICE_INLINE void LoadSmallFloat8(const std::byte* memory, Vec& first, Vec& second) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(SLUICE_AVX2) && !defined(SLUICE_AVX512)
   using Both = uint16_t __attribute__((vector_size(32)));
-  const auto halves = reinterpret_cast<__m256i>(SpreadFloat8<Both>(memory) & 0xbfff);
-  first = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
-  second = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+  Both halves = SpreadFloat8<Both>(memory) & 0xbfff;
+  // Through memory, since Zen converts from a register on a port that the multiplications need.
+  asm("" : "+m"(halves));
+  first = LoadFloat16(&halves);
+  second = LoadFloat16(reinterpret_cast<const Halves*>(&halves) + 1);
 #else
   const Halves low = SpreadFloat8<Halves>(memory) & 0xbfff;
   const Halves high = SpreadFloat8<Halves>(memory + kLanes) & 0xbfff;
