@@ -13,6 +13,8 @@ uint64_t EdgeKey(size_t node, char byte) {
   return uint64_t{node} << 8 | static_cast<uint8_t>(byte);
 }
 
+size_t PairIndex(uint8_t first, uint8_t second) { return first | second << 8; }
+
 // Unicode's White_Space property.
 bool IsSpace(char32_t code) {
   return (code >= '\t' && code <= '\r') || (code >= 0x2000 && code <= 0x200A) ||
@@ -54,7 +56,11 @@ bool TouchesWord(std::string_view text, size_t begin, size_t end) {
 }  // namespace
 
 void AddedTokenMatcher::Add(const AddedToken& token, TokenId id) {
-  first_bytes_.set(static_cast<uint8_t>(token.name.front()));
+  starts_.resize(256 * 256);
+  for (int byte = 0; byte < 256; ++byte) {
+    const char second = token.name.size() > 1 ? token.name[1] : static_cast<char>(byte);
+    starts_[PairIndex(token.name[0], second)] = 1;
+  }
   size_t node = 0;
   for (const char byte : token.name) {
     node = edges_.try_emplace(EdgeKey(node, byte), edges_.size() + 1).first->second;
@@ -62,8 +68,14 @@ void AddedTokenMatcher::Add(const AddedToken& token, TokenId id) {
   entries_.insert_or_assign(node, Entry{token, id});
 }
 
+// The first place from `at` on where a name may start. The last byte counts as one.
+size_t AddedTokenMatcher::NextCandidate(std::string_view text, size_t at) const {
+  if (starts_.empty()) return text.size();
+  while (at + 1 < text.size() && starts_[PairIndex(text[at], text[at + 1])] == 0) ++at;
+  return at;
+}
+
 const AddedTokenMatcher::Entry* AddedTokenMatcher::LongestAt(MaskedView input, size_t begin) const {
-  if (!first_bytes_[static_cast<uint8_t>(input.text[begin])]) return nullptr;
   const Entry* longest = nullptr;
   bool plain = false;
   size_t node = 0;
@@ -86,7 +98,7 @@ std::vector<AddedTokenMatcher::Segment> AddedTokenMatcher::Split(MaskedView inpu
   std::vector<Segment> segments;
   size_t done = 0;
   size_t spaces_end = 0;  // Remembered, so that rstrip reads a run of spaces once.
-  for (size_t at = 0; at < input.text.size();) {
+  for (size_t at = 0; (at = NextCandidate(input.text, at)) < input.text.size();) {
     const Entry* entry = LongestAt(input, at);
     if (entry == nullptr) {
       ++at;

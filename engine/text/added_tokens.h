@@ -1,9 +1,9 @@
 #pragma once
 
-#include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -34,12 +34,13 @@ class AddedTokenMatcher {
     TokenId id;
   };
 
+  size_t NextCandidate(std::string_view text, size_t at) const;
   const Entry* LongestAt(MaskedView input, size_t begin) const;
 
   // A trie of the names. Node 0 is the root.
   absl::flat_hash_map<uint64_t, size_t> edges_;  // By node and byte.
   absl::flat_hash_map<size_t, Entry> entries_;   // By the node where the name ends.
-  std::bitset<256> first_bytes_;
+  std::vector<uint8_t> starts_;                  // By two bytes: whether a name may start so.
 };
 
 }  // namespace sluice

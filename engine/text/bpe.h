@@ -1,47 +1,57 @@
 #pragma once
 
 #include <array>
+#include <bitset>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
-#include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "engine/base/token.h"
+#include "engine/text/merge_table.h"
 #include "engine/text/tokenizer_spec.h"
 #include "engine/text/vocabulary.h"
 
 namespace sluice {
 
-// Byte-pair encoding of one word at a time, in O(n log n). Immutable and thread-safe.
+// Byte-pair encoding of one word at a time. Without `allow_special`, special tokens count as absent
+// from the vocabulary. Immutable and thread-safe.
 class Bpe {
  public:
   // `vocabulary` must outlive the result.
   static absl::StatusOr<Bpe> Create(const BpeSpec& spec, const Vocabulary& vocabulary);
 
-  // Appends the tokens of `word`, which is shorter than 2 GiB. What the vocabulary cannot spell
-  // becomes the unknown token, or is dropped if there is none. Without `allow_special`, special
-  // tokens count as absent from the vocabulary.
-  void Encode(std::string_view word, bool allow_special, std::vector<TokenId>& ids) const;
+  // The token of a word that is not to be merged at all.
+  std::optional<TokenId> FindWhole(std::string_view word, bool allow_special) const;
+
+  // Writes the tokens of `word`, which is shorter than 2 GiB, and returns their count. `tokens` has
+  // room for one a byte. What the vocabulary cannot spell becomes the unknown token, or is dropped
+  // if there is none.
+  size_t Merge(std::string_view word, bool allow_special, TokenId* tokens) const;
+
+  // Whether the text up to one byte and the text from the next can be merged apart.
+  bool NothingMergesOver(uint8_t left, uint8_t right) const { return !joins_[left << 8 | right]; }
+
+  // Whether that holds before each space mark that follows another character.
+  bool cuts_at_word_starts() const { return cuts_at_word_starts_; }
 
  private:
-  struct Merge {
-    uint32_t rank;  // The lowest is applied first.
-    TokenId result;
-  };
-  class Word;
-
   explicit Bpe(const Vocabulary& vocabulary) : vocabulary_(&vocabulary) {}
 
   absl::Status IndexBytes(const BpeSpec& spec);
   absl::Status IndexMerges(const StringList& merges);
+  void IndexJoins(const BpeSpec& spec);
   bool HasAllBytes() const;
   bool NothingMergesOverWordStarts(const StringList& merges) const;
+  bool Allows(std::optional<TokenId> id, bool allow_special) const;
+  size_t Spell(std::string_view word, bool allow_special, TokenId* tokens) const;
 
   const Vocabulary* vocabulary_;
-  std::array<std::optional<TokenId>, 256> byte_ids_;  // In the byte alphabet, or the fallback.
-  absl::flat_hash_map<uint64_t, Merge> merges_;       // By the ids of both parts.
+  std::array<std::optional<TokenId>, 256> byte_ids_;   // In the byte alphabet, or the fallback.
+  std::array<std::optional<TokenId>, 128> ascii_ids_;  // As characters.
+  MergeTable merges_;
+  std::bitset<256 * 256> joins_;
   std::optional<TokenId> unknown_id_;
   bool fuse_unknown_ = false;
   bool ignore_merges_ = false;

@@ -37,16 +37,24 @@ std::string SpellBytes(std::string_view bytes) {
   return spelling;
 }
 
+std::optional<uint8_t> SpelledByte(char32_t code) {
+  if (code >= kAlphabet.byte_of_code.size() || kAlphabet.byte_of_code[code] == kNoByte) {
+    return std::nullopt;
+  }
+  return kAlphabet.byte_of_code[code];
+}
+
 void AppendSpelledBytes(std::string_view spelling, std::string& bytes) {
   const size_t start = bytes.size();
   for (std::string_view rest = spelling; !rest.empty();) {
     const auto [code, length] = FirstChar(rest);
-    if (code >= kAlphabet.byte_of_code.size() || kAlphabet.byte_of_code[code] == kNoByte) {
+    const std::optional<uint8_t> byte = SpelledByte(code);
+    if (!byte) {
       bytes.resize(start);
       bytes += spelling;
       return;
     }
-    bytes += static_cast<char>(kAlphabet.byte_of_code[code]);
+    bytes += static_cast<char>(*byte);
     rest.remove_prefix(length);
   }
 }

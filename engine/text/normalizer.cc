@@ -9,8 +9,9 @@
 #include <optional>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "engine/base/check.h"
+#include "engine/text/byte_scan.h"
+#include "engine/text/character_memo.h"
 #include "engine/text/piece_alphabet.h"
 #include "engine/text/unicode_tables.h"
 #include "engine/text/utf8.h"
@@ -90,20 +91,19 @@ MaskedText AddSpaceMarks(MaskedView input, const NormalizerSpec& spec) {
   if (spec.prepend_mark && !input.text.empty()) {
     output = {std::string(kSpaceMark), std::string(kSpaceMark.size(), 0)};
   }
-  output.text += spec.mark_spaces ? MarkSpaces(input.text) : input.text;
-  for (size_t at = 0; at < input.text.size(); ++at) {
-    const bool marked = spec.mark_spaces && input.text[at] == ' ';
-    output.mask.append(marked ? kSpaceMark.size() : 1, input.mask[at]);
+  // The mask changes seldom, so it is made a run at a time.
+  for (size_t at = 0; at < input.text.size();) {
+    const char value = input.mask[at];
+    const size_t end = input.mask.find(value == 0 ? MaskedView::kPlain : 0, at);
+    const std::string_view run = input.text.substr(at, end - at);
+    output.text += spec.mark_spaces ? MarkSpaces(run) : run;
+    output.mask.resize(output.text.size(), value);
+    at += run.size();
   }
   return output;
 }
 
-}  // namespace
-
-MaskedText Normalize(MaskedView input, NormalForm form) {
-  if (std::ranges::all_of(input.text, absl::ascii_isascii)) {
-    return {std::string(input.text), std::string(input.mask)};
-  }
+void AppendNormalized(MaskedView input, NormalForm form, MaskedText& output) {
   std::vector<Character> characters;
   for (size_t at = 0; at < input.text.size();) {
     const auto [code, length] = FirstChar(input.text.substr(at));
@@ -112,11 +112,61 @@ MaskedText Normalize(MaskedView input, NormalForm form) {
   }
   SortCombiningMarks(characters);
   if (form.composed) Compose(characters);
-
-  MaskedText output;
   for (const Character& character : characters) {
     AppendUtf8(character.code, output.text);
     output.mask.resize(output.text.size(), character.plain ? MaskedView::kPlain : 0);
+  }
+}
+
+// Whether the form leaves a character alone and never joins it to the one before. Only marks and
+// Hangul's letters do the latter.
+[[gnu::noinline]] bool LookUpStable(char32_t code, NormalForm form) {
+  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
+  if (category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_MC ||
+      (code >= 0x1100 && code < 0x1200)) {
+    return false;
+  }
+  std::string character;
+  AppendUtf8(code, character);
+  MaskedText normalized;
+  AppendNormalized({character, std::string(character.size(), 0)}, form, normalized);
+  return normalized.text == character;
+}
+
+constinit CharacterMemo stable_characters[2][2];
+
+// The first character from `at` on that is stable, or that is not; else the end.
+template <bool kStable>
+size_t FindCharacter(std::string_view text, size_t at, NormalForm form) {
+  CharacterMemo& memo = stable_characters[form.compatibility][form.composed];
+  const auto look_up = [form](char32_t code) { return LookUpStable(code, form); };
+  while (at < text.size()) {
+    if (!kStable && at + 8 <= text.size() && (LoadEight(&text[at]) & kTopBits) == 0) {
+      at += 8;
+      continue;
+    }
+    const auto [code, length] = DecodeChar(&text[at]);
+    if ((memo.Get(code, look_up) != 0) == kStable) break;
+    at += length;
+  }
+  return at;
+}
+
+}  // namespace
+
+// Most text is in its form already, so only the runs of other characters are worked on, each with
+// the character before it.
+MaskedText Normalize(MaskedView input, NormalForm form) {
+  const std::string_view text = input.text;
+  MaskedText output;
+  for (size_t done = 0; done < text.size();) {
+    size_t begin = FindCharacter<false>(text, done, form);
+    const size_t end = FindCharacter<true>(text, begin, form);
+    if (begin > done && begin < end) begin -= LastChar(text.substr(0, begin)).length;
+    output.text += text.substr(done, begin - done);
+    output.mask += input.mask.substr(done, begin - done);
+    AppendNormalized(input.Slice(begin, end), form, output);
+    done = end;
   }
   return output;
 }

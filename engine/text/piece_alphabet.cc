@@ -1,20 +1,23 @@
 #include "engine/text/piece_alphabet.h"
 
 #include <charconv>
+#include <cstring>
 
 #include "absl/strings/str_format.h"
 
 namespace sluice {
 
+// Without a branch for each byte: the two bytes after it are always written, and kept for a space.
 std::string MarkSpaces(std::string_view text) {
-  std::string marked;
+  std::string marked(kSpaceMark.size() * text.size(), 0);
+  char* out = marked.data();
   for (const char byte : text) {
-    if (byte == ' ') {
-      marked += kSpaceMark;
-    } else {
-      marked += byte;
-    }
+    const int is_space = byte == ' ' ? 1 : 0;
+    out[0] = static_cast<char>(byte + is_space * (kSpaceMark[0] - ' '));
+    std::memcpy(out + 1, &kSpaceMark[1], 2);
+    out += 1 + 2 * is_space;
   }
+  marked.resize(out - marked.data());
   return marked;
 }
 

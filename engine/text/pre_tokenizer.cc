@@ -58,6 +58,11 @@ absl::Status ForEachPiece(const Pattern& pattern, const PreTokenizerStep& step,
   return end_piece(text.size());
 }
 
+void GiveOneWord(std::string_view word, WordsSink sink) {
+  const uint32_t bounds[] = {0, static_cast<uint32_t>(word.size())};
+  sink({word, bounds});
+}
+
 std::string Metaspace(std::string_view text, PrependScheme scheme, bool starts_input) {
   std::string marked = MarkSpaces(text);
   const bool wanted =
@@ -73,20 +78,37 @@ absl::StatusOr<PreTokenizer> PreTokenizer::Create(std::span<const PreTokenizerSt
   for (const PreTokenizerStep& spec : steps) {
     result.steps_.push_back({spec, std::nullopt});
     if (!spec.pattern) continue;
+    if (spec.behavior == SplitBehavior::kIsolated) {
+      result.steps_.back().scanner = ScannerFor(*spec.pattern);
+      if (result.steps_.back().scanner != nullptr) continue;
+    }
     absl::StatusOr<Pattern> pattern = Pattern::Compile(*spec.pattern);
     if (!pattern.ok()) return WithContext(pattern.status(), "pre_tokenizer");
     result.steps_.back().pattern = *std::move(pattern);
+  }
+  // A last step that only spells bytes leaves nothing to do, as words are given in raw bytes.
+  if (!steps.empty() && !steps.back().pattern && !steps.back().add_prefix_space &&
+      !steps.back().metaspace) {
+    result.steps_.pop_back();
   }
   return result;
 }
 
 absl::Status PreTokenizer::Split(std::string_view text, WordSink sink, bool starts_input) const {
+  const auto one_by_one = [&](const Words& words) {
+    for (size_t i = 0; i < words.size(); ++i) sink(words[i]);
+  };
+  return SplitInBatches(text, one_by_one, starts_input);
+}
+
+absl::Status PreTokenizer::SplitInBatches(std::string_view text, WordsSink sink,
+                                          bool starts_input) const {
   return text.empty() ? absl::OkStatus() : RunStep(0, {text, starts_input}, sink);
 }
 
-absl::Status PreTokenizer::RunStep(size_t index, Piece piece, WordSink sink) const {
+absl::Status PreTokenizer::RunStep(size_t index, Piece piece, WordsSink sink) const {
   if (index == steps_.size()) {
-    sink(piece.text);
+    GiveOneWord(piece.text, sink);
     return absl::OkStatus();
   }
   const PreTokenizerStep& step = steps_[index].spec;
@@ -100,24 +122,37 @@ absl::Status PreTokenizer::RunStep(size_t index, Piece piece, WordSink sink) con
   return Cut(index, piece, sink);
 }
 
-absl::Status PreTokenizer::Cut(size_t index, Piece piece, WordSink sink) const {
+absl::Status PreTokenizer::Cut(size_t index, Piece piece, WordsSink sink) const {
   const Step& step = steps_[index];
+  if (step.scanner != nullptr) return Scan(index, piece, sink);
   if (!step.pattern) return PassOn(index, piece, sink);
   return ForEachPiece(*step.pattern, step.spec, piece.text, [&](std::string_view part) {
     return PassOn(index, {part, piece.starts_input && part.data() == piece.text.data()}, sink);
   });
 }
 
+absl::Status PreTokenizer::Scan(size_t index, Piece piece, WordsSink sink) const {
+  absl::Status status;
+  const auto pass_on = [&](const Words& parts) {
+    for (size_t i = 0; i < parts.size() && status.ok(); ++i) {
+      status = PassOn(index, {parts[i], piece.starts_input && parts.bounds[i] == 0}, sink);
+    }
+  };
+  steps_[index].scanner(piece.text, index + 1 == steps_.size() ? sink : WordsSink(pass_on));
+  return status;
+}
+
 // Bytes are spelled only for the steps after the byte-level one, and usually there are none.
-absl::Status PreTokenizer::PassOn(size_t index, Piece piece, WordSink sink) const {
+absl::Status PreTokenizer::PassOn(size_t index, Piece piece, WordsSink sink) const {
   const size_t next = index + 1;
   if (next == steps_.size() || !steps_[index].spec.byte_level) return RunStep(next, piece, sink);
-  return RunStep(next, {SpellBytes(piece.text), piece.starts_input},
-                 [&](std::string_view spelling) {
-                   std::string bytes;
-                   AppendSpelledBytes(spelling, bytes);
-                   sink(bytes);
-                 });
+  return RunStep(next, {SpellBytes(piece.text), piece.starts_input}, [&](const Words& spellings) {
+    for (size_t i = 0; i < spellings.size(); ++i) {
+      std::string bytes;
+      AppendSpelledBytes(spellings[i], bytes);
+      GiveOneWord(bytes, sink);
+    }
+  });
 }
 
 }  // namespace sluice

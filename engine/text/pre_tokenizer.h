@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "engine/text/pattern.h"
 #include "engine/text/tokenizer_spec.h"
+#include "engine/text/word_scanner.h"
 
 namespace sluice {
 
@@ -23,10 +24,14 @@ class PreTokenizer {
   // `starts_input` says that nothing, not even an added token, came before it.
   absl::Status Split(std::string_view text, WordSink sink, bool starts_input = true) const;
 
+  // The same, but several words at a time where it can.
+  absl::Status SplitInBatches(std::string_view text, WordsSink sink, bool starts_input) const;
+
  private:
   struct Step {
     PreTokenizerStep spec;
     std::optional<Pattern> pattern;
+    WordScanner scanner = nullptr;  // In place of the pattern.
   };
 
   struct Piece {
@@ -34,9 +39,10 @@ class PreTokenizer {
     bool starts_input;
   };
 
-  absl::Status RunStep(size_t index, Piece piece, WordSink sink) const;
-  absl::Status Cut(size_t index, Piece piece, WordSink sink) const;
-  absl::Status PassOn(size_t index, Piece piece, WordSink sink) const;
+  absl::Status RunStep(size_t index, Piece piece, WordsSink sink) const;
+  absl::Status Cut(size_t index, Piece piece, WordsSink sink) const;
+  absl::Status Scan(size_t index, Piece piece, WordsSink sink) const;
+  absl::Status PassOn(size_t index, Piece piece, WordsSink sink) const;
 
   std::vector<Step> steps_;
 };

@@ -1,6 +1,7 @@
 #include "engine/text/tokenizer.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "engine/base/status.h"
@@ -12,12 +13,37 @@
 #include "engine/text/tokenizer_spec.h"
 #include "engine/text/utf8.h"
 #include "engine/text/vocabulary.h"
+#include "engine/text/word_encoder.h"
 
 namespace sluice {
 namespace {
 
 // BPE indexes a word with an int, and NFKC can make text eleven times as long.
 constexpr size_t kLongestText = 128 << 20;
+
+// As many caches as threads have ever encoded at once.
+class CachePool {
+ public:
+  std::unique_ptr<WordCache> Take() {
+    std::unique_lock lock(mutex_);
+    if (idle_.empty()) {
+      lock.unlock();
+      return std::make_unique<WordCache>();
+    }
+    std::unique_ptr<WordCache> cache = std::move(idle_.back());
+    idle_.pop_back();
+    return cache;
+  }
+
+  void GiveBack(std::unique_ptr<WordCache> cache) {
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(cache));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<WordCache>> idle_;
+};
 
 }  // namespace
 
@@ -35,29 +61,34 @@ struct Tokenizer::Pipeline {
     }
   }
 
-  absl::Status Encode(MaskedView input, std::vector<TokenId>& ids) const {
+  absl::StatusOr<std::vector<TokenId>> Encode(MaskedView input, bool add_special_tokens) const {
     if (input.text.size() > kLongestText) {
       return InvalidArgument("a text of ", input.text.size(),
                              " bytes exceeds the tokenizer's limit of ", kLongestText);
     }
     RETURN_IF_ERROR(ValidateUtf8(input.text));
+    std::unique_ptr<WordCache> cache = caches.Take();
+    WordEncoder encoder(*bpe, *cache, input.text.size());
+    if (add_special_tokens) encoder.AddTokens(prefix);
     bool starts_input = true;
     for (const auto& [text, token] : raw_tokens.Split(input)) {
       RETURN_IF_ERROR(EncodeNormalized(Normalize(text, normalizer).view(),
-                                       std::exchange(starts_input, false), ids));
-      if (token) ids.push_back(*token);
+                                       std::exchange(starts_input, false), encoder));
+      if (token) encoder.AddToken(*token);
     }
-    return absl::OkStatus();
+    if (add_special_tokens) encoder.AddTokens(suffix);
+    std::vector<TokenId> ids = std::move(encoder).Finish();
+    caches.GiveBack(std::move(cache));
+    return ids;
   }
 
-  absl::Status EncodeNormalized(MaskedView input, bool starts_input,
-                                std::vector<TokenId>& ids) const {
+  absl::Status EncodeNormalized(MaskedView input, bool starts_input, WordEncoder& encoder) const {
     for (const auto& [text, token] : normalized_tokens.Split(input)) {
-      const bool allow_special = !text.HasPlain();
-      RETURN_IF_ERROR(pre_tokenizer.Split(
-          text.text, [&](std::string_view word) { bpe->Encode(word, allow_special, ids); },
+      encoder.set_allow_special(!text.HasPlain());
+      RETURN_IF_ERROR(pre_tokenizer.SplitInBatches(
+          text.text, [&](const Words& words) { encoder.AddWords(words); },
           std::exchange(starts_input, false)));
-      if (token) ids.push_back(*token);
+      if (token) encoder.AddToken(*token);
     }
     return absl::OkStatus();
   }
@@ -68,6 +99,7 @@ struct Tokenizer::Pipeline {
   AddedTokenMatcher normalized_tokens;
   PreTokenizer pre_tokenizer;
   std::optional<Bpe> bpe;
+  mutable CachePool caches;
   std::vector<TokenId> prefix;
   std::vector<TokenId> suffix;
   bool drops_first_space;
@@ -93,11 +125,7 @@ Tokenizer::~Tokenizer() = default;
 
 absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
                                                        bool add_special_tokens) const {
-  std::vector<TokenId> ids;
-  if (add_special_tokens) ids = pipeline_->prefix;
-  RETURN_IF_ERROR(pipeline_->Encode({text, std::string(text.size(), 0)}, ids));
-  if (add_special_tokens) ids.insert(ids.end(), pipeline_->suffix.begin(), pipeline_->suffix.end());
-  return ids;
+  return pipeline_->Encode({text, std::string(text.size(), 0)}, add_special_tokens);
 }
 
 absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(const MarkedText& text) const {
@@ -109,9 +137,7 @@ absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(const MarkedText& text) c
     }
     std::fill(mask.data() + begin, mask.data() + end, MaskedView::kPlain);
   }
-  std::vector<TokenId> ids;
-  RETURN_IF_ERROR(pipeline_->Encode({text.text, mask}, ids));
-  return ids;
+  return pipeline_->Encode({text.text, mask}, /*add_special_tokens=*/false);
 }
 
 std::string Tokenizer::Decode(std::span<const TokenId> ids, bool skip_special_tokens) const {

@@ -9,15 +9,10 @@
 #include "engine/text/normalizer.h"
 #include "engine/text/piece_alphabet.h"
 #include "engine/text/tokenizer_json_reader.h"
+#include "engine/text/word_scanner.h"
 
 namespace sluice {
 namespace {
-
-constexpr char kGpt2Pattern[] =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
-// The Digits step asks Rust, which knows the numerals of Unicode 17 too.
-constexpr char kDigitPattern[] = R"([\p{N}\x{11DE0}-\x{11DE9}\x{16FF4}-\x{16FF6}])";
 
 // Each step is a level of recursion when text is split.
 constexpr size_t kMaxPreTokenizerSteps = 64;

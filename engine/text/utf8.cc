@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "absl/strings/str_format.h"
+#include "engine/text/byte_scan.h"
 
 namespace sluice {
 namespace {
@@ -42,9 +43,23 @@ Sequence FirstSequence(std::string_view bytes) {
   return {Sequence::kComplete, length};
 }
 
+// The length of eight ASCII characters, or of one character of the usual three bytes; else 0.
+size_t CommonPrefixLength(uint64_t eight) {
+  if ((eight & kTopBits) == 0) return 8;
+  const uint8_t lead = eight;
+  return (eight & 0xC0C0F0) == 0x8080E0 && lead != 0xE0 && lead != 0xED ? 3 : 0;
+}
+
 size_t ValidPrefixLength(std::string_view bytes) {
   size_t at = 0;
   while (at < bytes.size()) {
+    if (at + 8 <= bytes.size()) {
+      const uint64_t eight = LoadEight(&bytes[at]);
+      if (const size_t length = CommonPrefixLength(eight); length > 0) {
+        at += length;
+        continue;
+      }
+    }
     const Sequence sequence = FirstSequence(bytes.substr(at));
     if (sequence.kind != Sequence::kComplete) break;
     at += sequence.length;
@@ -84,13 +99,7 @@ size_t UnfinishedUtf8Suffix(std::string_view bytes) {
   return 0;
 }
 
-Utf8Char FirstChar(std::string_view text) {
-  const uint8_t lead = text[0];
-  const size_t length = LengthFromLead(lead);
-  char32_t code = length == 1 ? lead : lead & (0x7F >> length);
-  for (size_t i = 1; i < length; ++i) code = code << 6 | (text[i] & 0x3F);
-  return {code, length};
-}
+Utf8Char FirstChar(std::string_view text) { return DecodeChar(text.data()); }
 
 Utf8Char LastChar(std::string_view text) {
   size_t lead = text.size() - 1;
