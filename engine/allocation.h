@@ -15,10 +15,18 @@ struct Allocation {
   KvPlan kv;
 };
 
+// A loaded draft model.
+struct DraftRank {
+  PartFootprint footprint;
+  std::unique_ptr<Ranks> ranks;  // Of one.
+};
+
 // Makes loaded ranks ready for steps: first their workspace, then a KV pool from what is left.
-// An error for want of memory names the flag to change.
+// An error for want of memory names the flag to change. `draft` may be null; it gets the same
+// limits and as many blocks.
 absl::StatusOr<Allocation> Allocate(const ModelSpec& spec, const EngineOptions& options,
-                                    const ReplicaFootprint& footprint, Ranks& ranks);
+                                    const ReplicaFootprint& footprint, Ranks& ranks,
+                                    const DraftRank* draft);
 
 // Adds `remedy` to an error for want of memory, in which a back end names only sizes.
 absl::Status WithMemoryRemedy(const absl::Status& status, const std::string& purpose,

@@ -37,9 +37,10 @@ absl::StatusOr<KvPlan> PlanKvCache(const ModelSpec& spec, const EngineOptions& o
 
 // The tokens that the GPUs would have room for, or 0 if that is fewer than the flags ask.
 int GpuPoolTokens(const ModelSpec& spec, const ReplicaFootprint& footprint,
-                  const DecoderLimits& limits, const EngineOptions& options) {
+                  const PartFootprint* draft, const DecoderLimits& limits,
+                  const EngineOptions& options) {
   std::vector<KvHome> homes;
-  for (const DeviceBudget& budget : BudgetsOf(footprint, limits, options)) {
+  for (const DeviceBudget& budget : BudgetsOf(footprint, draft, limits, options)) {
     if (!budget.stage.gpu) continue;
     homes.push_back({.gpu = budget.GpuMemory(budget.BytesWithoutKv(), options),
                      .block_bytes = budget.block_bytes});
@@ -88,33 +89,37 @@ std::vector<MeteredDevice> MeteredDevices(const ReplicaFootprint& footprint,
   return devices;
 }
 
-std::vector<DeviceBudget> BudgetsOf(const ReplicaFootprint& footprint, const DecoderLimits& limits,
-                                    const EngineOptions& options) {
+std::vector<DeviceBudget> BudgetsOf(const ReplicaFootprint& footprint, const PartFootprint* draft,
+                                    const DecoderLimits& limits, const EngineOptions& options) {
   std::vector<DeviceBudget> budgets;
+  const auto add = [&](const PartFootprint& part) {
+    DeviceBudget& budget = budgets.back();
+    budget.weight_bytes += part.weight_bytes();
+    budget.workspace_bytes += part.WorkspaceBytes(limits);
+    budget.overhead_bytes += part.overhead_bytes();
+    budget.block_bytes += part.KvBlockBytes();
+  };
   for (const std::vector<PartFootprint>& ranks : footprint) {
     for (const PartFootprint& part : ranks) {
       if (&part == &ranks.front() || !RanksShareDevice(part.stage(), options)) {
         budgets.push_back({part.stage()});
       }
-      DeviceBudget& budget = budgets.back();
-      budget.weight_bytes += part.weight_bytes();
-      budget.workspace_bytes += part.WorkspaceBytes(limits);
-      budget.overhead_bytes += part.overhead_bytes();
-      budget.block_bytes += part.KvBlockBytes();
+      add(part);
+      if (draft != nullptr && &part == &footprint.back().front()) add(*draft);
     }
   }
   return budgets;
 }
 
 DecoderLimits ChooseLimits(const ModelSpec& spec, const ReplicaFootprint& footprint,
-                           const EngineOptions& options) {
+                           const PartFootprint* draft, const EngineOptions& options) {
   // With layers on the CPU, it sets the pace.
   DecoderLimits wished = footprint.front().front().stage().gpu ? kGpuDefaults : kCpuDefaults;
   DecoderLimits chosen = LimitsFor(spec, options, wished);
   if (options.max_num_batched_tokens || !footprint.back().front().stage().gpu) return chosen;
   for (; wished.rows >= kFewestDefaultRows; wished.rows /= 2) {
     const DecoderLimits limits = LimitsFor(spec, options, wished);
-    const int tokens = GpuPoolTokens(spec, footprint, limits, options);
+    const int tokens = GpuPoolTokens(spec, footprint, draft, limits, options);
     if (tokens == 0) continue;
     chosen = limits;
     // A step cannot have more tokens than the pool.

@@ -42,12 +42,13 @@ bool RanksShareDevice(const Stage& stage, const EngineOptions& options);
 std::vector<MeteredDevice> MeteredDevices(const ReplicaFootprint& footprint,
                                           const EngineOptions& options);
 
-std::vector<DeviceBudget> BudgetsOf(const ReplicaFootprint& footprint, const DecoderLimits& limits,
-                                    const EngineOptions& options);
+// `draft`, if there is one, lies on the first device of the last stage.
+std::vector<DeviceBudget> BudgetsOf(const ReplicaFootprint& footprint, const PartFootprint* draft,
+                                    const DecoderLimits& limits, const EngineOptions& options);
 
 // The flags' values, or the device's defaults. Where the default step's workspace would leave a
 // GPU too small a pool, the step is halved until it does not.
 DecoderLimits ChooseLimits(const ModelSpec& spec, const ReplicaFootprint& footprint,
-                           const EngineOptions& options);
+                           const PartFootprint* draft, const EngineOptions& options);
 
 }  // namespace sluice

@@ -37,6 +37,7 @@ Engine::Engine(LoadedModel model, std::function<void()> on_failure)
     : model_(std::move(model.info)),
       on_failure_(std::move(on_failure)),
       executor_(std::move(model.executor)),
+      drafter_(std::move(model.drafter)),
       scheduler_(model_.scheduling),
       watchdog_(
           model_.stall_timeout, [this] { return Pulse(); },
@@ -146,12 +147,13 @@ bool Engine::TakeInbox() {
 
 // The device is given as many steps as it takes before the oldest is waited for.
 absl::Status Engine::Step() {
-  if (Launch() && std::ssize(in_flight_) < executor_->StepsInFlight()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool launched, Launch());
+  if (launched && std::ssize(in_flight_) < executor_->StepsInFlight()) return absl::OkStatus();
   held_up_ = in_flight_.empty();
   return held_up_ ? absl::OkStatus() : RetireOldest();
 }
 
-bool Engine::Launch() {
+absl::StatusOr<bool> Engine::Launch() {
   StepPlan plan = scheduler_.Plan();
   if (plan.items.empty()) return false;
   Publish({});
@@ -159,6 +161,7 @@ bool Engine::Launch() {
     Watch& watch = watches_.at(item.id);
     if (!std::exchange(watch.started, true)) watch.observer->OnStart();
   }
+  if (!plan.drafts.empty()) RETURN_IF_ERROR(drafter_->Draft(plan));
   std::unique_ptr<Executor::Step> step = executor_->Submit(plan);
   in_flight_.push_back({std::move(plan), std::move(step)});
   return true;
@@ -186,7 +189,7 @@ void Engine::ReportFailure(const absl::Status& cause) {
 
 std::optional<uint64_t> Engine::Pulse() const {
   if (resting_) return std::nullopt;
-  return rounds_ + executor_->ranks().Pulse();
+  return rounds_ + executor_->ranks().Pulse() + (drafter_ ? drafter_->ranks().Pulse() : 0);
 }
 
 void Engine::Publish(const std::vector<Update>& updates) {

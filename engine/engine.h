@@ -78,7 +78,7 @@ class Engine {
   bool TakeInbox();
   absl::Status Step();
   // Plans and submits a step. False if nothing can run before a step in flight retires.
-  bool Launch();
+  absl::StatusOr<bool> Launch();
   absl::Status RetireOldest();
   // Thread-safe.
   void ReportFailure(const absl::Status& cause);
@@ -92,6 +92,7 @@ class Engine {
 
   // The engine thread's own.
   const std::unique_ptr<Executor> executor_;
+  const std::unique_ptr<Drafter> drafter_;  // May be null.
   Scheduler scheduler_;
   std::deque<Flight> in_flight_;  // Oldest first.
   absl::flat_hash_map<SequenceId, Watch> watches_;

@@ -10,6 +10,8 @@
 #include "engine/base/sha256.h"
 #include "engine/cautions.h"
 #include "engine/device.h"
+#include "engine/draft_model.h"
+#include "engine/exec/price_guess.h"
 #include "engine/open_devices.h"
 #include "engine/progress_pacer.h"
 #include "engine/weights.h"
@@ -20,7 +22,11 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it with any change that alters a request's bits.
-constexpr int kNumericsVersion = 1;
+constexpr int kNumericsVersion = 2;
+
+// From the end of a step on a GPU to the start of one that was not queued behind it: a wake-up, a
+// plan and a launch.
+constexpr double kGpuInterruptionSeconds = 2e-4;
 
 // Opened and checked, and yet to be read.
 struct Weights {
@@ -76,9 +82,57 @@ std::vector<Stage> StagesOf(const ReplicaDevices& devices) {
   return stages;
 }
 
+// Read up to the weights, so that one which does not suit is refused before the long load.
+struct DraftFiles {
+  ModelConfig config;
+  Weights weights;
+  EngineOptions options;
+};
+
+absl::StatusOr<DraftFiles> OpenDraft(const TextFiles& model_text, EngineOptions options) {
+  const fs::path path = options.speculative_model;
+  ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(path));
+  ASSIGN_OR_RETURN(const TextFiles text, LoadText(path, config, options));
+  RETURN_IF_ERROR(CheckSameVocabulary(model_text, text));
+  ASSIGN_OR_RETURN(Weights weights, OpenAndSurvey(path, config, options));
+  return DraftFiles{std::move(config), std::move(weights), std::move(options)};
+}
+
+absl::StatusOr<DraftRank> LoadDraft(const DraftFiles& files, std::unique_ptr<Backend> backend) {
+  const auto& [config, weights, options] = files;
+  ReplicaDevices devices;
+  if (backend) {
+    devices.placements.emplace_back().push_back({std::move(backend), config.spec.layers});
+  } else {
+    ASSIGN_OR_RETURN(devices, OpenDevices(config, weights.survey, options));
+  }
+  const Shard whole = WholeModel(config.spec).shard;
+  DraftRank draft = {{config.spec, weights.survey, whole, StagesOf(devices).front(), options}};
+  WeightLedger ledger(1, ProgressLog(weights.survey, *devices.placements[0][0].backend));
+  draft.ranks = std::make_unique<Ranks>(config.spec, std::vector{whole}, std::move(devices),
+                                        options.on_rank_failure);
+  RETURN_IF_ERROR(LoadWeights(*weights.tensors, ThreadsOfRank(options), ledger, *draft.ranks));
+  return draft;
+}
+
+std::unique_ptr<Drafter> NewDrafter(const DraftFiles& files, DraftRank draft, int usable_tokens,
+                                    ModelInfo& info) {
+  const int vocab_size = files.config.spec.vocab_size;
+  std::vector<MeteredDevice> devices = MeteredDevices({{draft.footprint}}, files.options);
+  info.draft_weight_bytes = draft.footprint.weight_bytes();
+  info.scheduling.prices.draft = GuessPrices(devices);
+  info.scheduling.speculation.draft_vocab_size = vocab_size;
+  return std::make_unique<Drafter>(
+      std::make_unique<Executor>(std::move(draft.ranks), std::min(usable_tokens, vocab_size),
+                                 info.scheduling.max_sequences, std::move(devices)));
+}
+
 absl::Status PrepareForSteps(const EngineOptions& options, const ReplicaFootprint& footprint,
-                             Ranks& ranks, ModelInfo& info) {
-  ASSIGN_OR_RETURN(const Allocation room, Allocate(info.config.spec, options, footprint, ranks));
+                             Ranks& ranks, const DraftRank* draft, ModelInfo& info) {
+  ASSIGN_OR_RETURN(const Allocation room,
+                   Allocate(info.config.spec, options, footprint, ranks, draft));
+  const bool plan_ahead = ranks[0].StepsInFlight() > 1;
+  const bool only_cpu = !plan_ahead && !footprint.back().front().stage().gpu;
   for (const std::string& notice : room.kv.notices) LogWarning(notice);
   info.max_model_len = room.kv.max_model_len;
   info.workspace_bytes = room.workspace_bytes;
@@ -90,7 +144,11 @@ absl::Status PrepareForSteps(const EngineOptions& options, const ReplicaFootprin
                      .token_budget = room.limits.rows,
                      .prefix_cache = !options.no_enable_prefix_caching,
                      .weights = Sha256(info.weights_fingerprint),
-                     .plan_ahead = ranks[0].StepsInFlight() > 1};
+                     .plan_ahead = plan_ahead,
+                     .prices = {.model = GuessPrices(MeteredDevices(footprint, options)),
+                                .interruption = plan_ahead ? kGpuInterruptionSeconds : 0},
+                     .prefill_slowdown = options.max_prefill_slowdown,
+                     .speculation = SpeculationOf(options, /*lookup_by_default=*/only_cpu)};
   return absl::OkStatus();
 }
 
@@ -116,7 +174,9 @@ void DescribeDevices(const Ranks& ranks, ModelInfo& info) {
 }
 
 absl::StatusOr<LoadedModel> Load(const fs::path& model, ModelConfig config, const Weights& weights,
-                                 const EngineOptions& options, ReplicaDevices devices) {
+                                 const EngineOptions& options, ReplicaDevices devices,
+                                 std::unique_ptr<Backend> draft_backend) {
+  RETURN_IF_ERROR(CheckSpeculationFlags(options));
   ModelInfo info = {.config = std::move(config)};
   const ModelSpec& spec = info.config.spec;
   ASSIGN_OR_RETURN(const std::vector<Shard> shards,
@@ -126,16 +186,31 @@ absl::StatusOr<LoadedModel> Load(const fs::path& model, ModelConfig config, cons
   auto text = std::async(std::launch::async, [&] { return LoadText(model, info.config, options); });
   auto ranks = std::make_unique<Ranks>(spec, shards, std::move(devices), options.on_rank_failure);
   Backend& last_backend = *(*ranks)[0].placements().back().backend;
+  std::optional<DraftFiles> draft_files;
+  if (UsesDraftModel(options)) {
+    ASSIGN_OR_RETURN(info.text, text.get());
+    auto opened = OpenDraft(info.text, DraftOptions(options, last_backend.Memory().has_value()));
+    if (!opened.ok()) return AboutDraftModel(opened.status());
+    draft_files = *std::move(opened);
+  }
   WeightLedger ledger(ranks->size(), ProgressLog(weights.survey, last_backend));
   RETURN_IF_ERROR(LoadWeights(*weights.tensors, ThreadsOfRank(options), ledger, *ranks));
-  ASSIGN_OR_RETURN(info.text, text.get());
+  if (text.valid()) {
+    ASSIGN_OR_RETURN(info.text, text.get());
+  }
   AddEosIds(info.text.eos_ids, info.config);
   info.rank_weight_bytes = ledger.rank_bytes();
   info.weight_bytes = std::reduce(info.rank_weight_bytes.begin(), info.rank_weight_bytes.end());
   info.matrix_bytes = ledger.matrix_bytes();
   info.weights_fingerprint = Sha256Hex(ledger.Fingerprint() + spec.Identity());
 
-  RETURN_IF_ERROR(PrepareForSteps(options, footprint, *ranks, info));
+  std::optional<DraftRank> draft;
+  if (draft_files) {
+    absl::StatusOr<DraftRank> loaded = LoadDraft(*draft_files, std::move(draft_backend));
+    if (!loaded.ok()) return AboutDraftModel(loaded.status());
+    draft = *std::move(loaded);
+  }
+  RETURN_IF_ERROR(PrepareForSteps(options, footprint, *ranks, draft ? &*draft : nullptr, info));
   DescribeDevices(*ranks, info);
   for (const std::string& caution :
        Cautions(info, *weights.tensors, ledger.UnusedTensors(*weights.tensors),
@@ -143,9 +218,11 @@ absl::StatusOr<LoadedModel> Load(const fs::path& model, ModelConfig config, cons
     LogWarning(caution);
   }
   const int usable_tokens = std::clamp(info.text.tokenizer_size, 1, spec.vocab_size);
-  return LoadedModel{std::move(info),
-                     std::make_unique<Executor>(std::move(ranks), usable_tokens,
-                                                MeteredDevices(footprint, options))};
+  auto executor =
+      std::make_unique<Executor>(std::move(ranks), usable_tokens, info.scheduling.max_sequences,
+                                 MeteredDevices(footprint, options));
+  auto drafter = draft ? NewDrafter(*draft_files, *std::move(draft), usable_tokens, info) : nullptr;
+  return LoadedModel{std::move(info), std::move(executor), std::move(drafter)};
 }
 
 absl::Status OfferingPlan(const absl::Status& status) {
@@ -163,15 +240,17 @@ absl::StatusOr<LoadedModel> LoadModel(const fs::path& model, const EngineOptions
   if (!devices.ok()) return OfferingPlan(devices.status());
   const bool on_gpu = devices->placements.front().back().backend->Memory().has_value();
   absl::StatusOr<LoadedModel> loaded =
-      Load(model, std::move(config), weights, options, *std::move(devices));
+      Load(model, std::move(config), weights, options, *std::move(devices), nullptr);
   if (!absl::IsResourceExhausted(loaded.status())) return loaded;
   return OfferingPlan(on_gpu ? OfferingCpu(loaded.status()) : loaded.status());
 }
 
 absl::StatusOr<LoadedModel> LoadModel(const fs::path& model, ModelConfig config,
-                                      const EngineOptions& options, ReplicaDevices devices) {
+                                      const EngineOptions& options, ReplicaDevices devices,
+                                      std::unique_ptr<Backend> draft_backend) {
   ASSIGN_OR_RETURN(const Weights weights, OpenAndSurvey(model, config, options));
-  return Load(model, std::move(config), weights, options, std::move(devices));
+  return Load(model, std::move(config), weights, options, std::move(devices),
+              std::move(draft_backend));
 }
 
 absl::StatusOr<LoadedModel> LoadModel(const fs::path& model, ModelConfig config,
@@ -196,7 +275,9 @@ std::string DescribeMemory(const ModelInfo& info) {
     types += Message(types.empty() ? "" : ", ", type);
     if (info.matrix_bytes.size() > 1) types += " " + FormatBytes(bytes);
   }
-  return Message("weights ", FormatBytes(info.weight_bytes), " (", types, "), KV cache ",
+  const uint64_t draft = info.draft_weight_bytes;
+  return Message("weights ", FormatBytes(info.weight_bytes), " (", types, "), ",
+                 draft > 0 ? "draft model " + FormatBytes(draft) + ", " : "", "KV cache ",
                  FormatBytes(info.kv_bytes), " (", info.scheduling.blocks * kBlockTokens,
                  " tokens in ", NameOf(info.kv_dtype), "), workspace ",
                  FormatBytes(info.workspace_bytes), ", context ", info.max_model_len, " tokens");

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "engine/checkpoint/text_files.h"
+#include "engine/exec/drafter.h"
 #include "engine/exec/executor.h"
 #include "engine/model/model_config.h"
 #include "engine/options.h"
@@ -21,7 +22,8 @@ struct ModelInfo {
   DType kv_dtype = DType::kFloat32;
   uint64_t weight_bytes = 0;  // Of all ranks, like the other bytes.
   std::vector<uint64_t> rank_weight_bytes;
-  BytesByType matrix_bytes;  // All of weight_bytes but gains and biases.
+  BytesByType matrix_bytes;         // All of weight_bytes but gains and biases.
+  uint64_t draft_weight_bytes = 0;  // Not among those. The next two include the draft model's.
   uint64_t kv_bytes = 0;
   uint64_t workspace_bytes = 0;
   std::string device;
@@ -33,6 +35,7 @@ struct ModelInfo {
 struct LoadedModel {
   ModelInfo info;
   std::unique_ptr<Executor> executor;
+  std::unique_ptr<Drafter> drafter;  // Null without a draft model.
 };
 
 // Reads a model's folder or GGUF file onto the device that `options` choose, and logs the progress
@@ -41,8 +44,10 @@ absl::StatusOr<LoadedModel> LoadModel(const std::filesystem::path& model,
                                       const EngineOptions& options);
 
 // The same onto given back ends, which leaves unused the options that choose and set up a device.
+// A draft model goes onto `draft_backend`, or without one onto a device like the last layer's.
 absl::StatusOr<LoadedModel> LoadModel(const std::filesystem::path& model, ModelConfig config,
-                                      const EngineOptions& options, ReplicaDevices devices);
+                                      const EngineOptions& options, ReplicaDevices devices,
+                                      std::unique_ptr<Backend> draft_backend = nullptr);
 // For one rank.
 absl::StatusOr<LoadedModel> LoadModel(const std::filesystem::path& model, ModelConfig config,
                                       const EngineOptions& options,

@@ -23,6 +23,11 @@ struct EngineOptions {
   std::optional<int> max_num_seqs;
   std::optional<int> max_num_batched_tokens;
   bool no_enable_prefix_caching = false;
+  double max_prefill_slowdown = 2.5;
+  std::string speculative_method = "auto";
+  std::string speculative_model;  // To the engine, a folder or a GGUF file.
+  int num_speculative_tokens = 15;
+  bool no_speculative_backoff = false;
   double stall_timeout = 60;
   int replicas_on_device = 1;
   std::optional<double> memory_bandwidth;

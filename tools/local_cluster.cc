@@ -49,6 +49,7 @@ absl::StatusOr<ReplicaOptions> FetchForWorkers(const ClusterOptions& options) {
   if (replica.served_model_names.empty()) replica.served_model_names = {options.model()};
   ASSIGN_OR_RETURN(replica.model, Fetch(options));
   replica.revision.clear();
+  RETURN_IF_ERROR(FetchDraftModel(replica.engine));
   RETURN_IF_ERROR(SettleContext(replica.model, replica));
   return replica;
 }

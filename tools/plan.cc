@@ -10,6 +10,7 @@
 #include "engine/base/log.h"
 #include "engine/base/machine.h"
 #include "engine/device.h"
+#include "engine/draft_model.h"
 #include "engine/hub/hub.h"
 #include "tools/cli/peer_flags.h"
 #include "tools/commands.h"
@@ -95,6 +96,13 @@ absl::StatusOr<fs::path> FindModel(const ReplicaOptions& options, const fs::path
   return scratch;
 }
 
+absl::StatusOr<PlannedModel> ReadDraft(const EngineOptions& options) {
+  const ScratchFolder scratch;
+  ASSIGN_OR_RETURN(const fs::path path,
+                   FindModel({.model = options.speculative_model}, scratch.path()));
+  return PlannedModel::Read(path, DraftOptions(options, /*on_gpu=*/false));
+}
+
 uint64_t FromGib(double gib) { return static_cast<uint64_t>(gib * (1 << 30)); }
 
 // Empty for the CPU. With this machine's GPUs, it also settles how many replicas share one.
@@ -156,6 +164,12 @@ absl::Status Run(PlanOptions options) {
   RETURN_IF_ERROR(SettleContext(path, replica));
   deployment.options.max_model_len = replica.engine.max_model_len;
   ASSIGN_OR_RETURN(PlannedModel model, PlannedModel::Read(path, deployment.options));
+  RETURN_IF_ERROR(CheckSpeculationFlags(deployment.options));
+  if (UsesDraftModel(deployment.options)) {
+    absl::StatusOr<PlannedModel> draft = ReadDraft(deployment.options);
+    if (!draft.ok()) return AboutDraftModel(draft.status());
+    deployment.draft = *std::move(draft);
+  }
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(replica.model, std::move(model), std::move(deployment),
                                              options.input_len, options.output_len));
   std::cout << (options.json ? PlanAsJson(plan) : PlanAsText(plan));

@@ -121,6 +121,10 @@ std::vector<prometheus::MetricFamily> WorkerMetrics::Collect() const {
       stats.cache_hits);
   add(MetricType::Counter, "num_preemptions_total", "Sequences that gave up their KV blocks.",
       stats.preemptions);
+  add(MetricType::Counter, "spec_decode_num_draft_tokens_total", "Tokens guessed ahead.",
+      stats.draft_tokens);
+  add(MetricType::Counter, "spec_decode_num_accepted_tokens_total",
+      "Guessed tokens that were kept.", stats.accepted_tokens);
   for (size_t rank = 0; rank < model.rank_weight_bytes.size(); ++rank) {
     add(MetricType::Gauge, "weight_bytes", "Bytes of weights held.", model.rank_weight_bytes[rank],
         {{"rank", std::to_string(rank)}});

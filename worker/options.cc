@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "engine/base/log.h"
+#include "engine/draft_model.h"
 #include "engine/format_flags.h"
 #include "engine/hub/hub.h"
 #include "engine/model/model_config.h"
@@ -67,9 +68,22 @@ Flags ReplicaFlags(ReplicaOptions& options) {
        "Sequences that a replica takes on beyond --max-num-seqs; more are refused",
        Flag::Range{0, 1 << 24}},
       {"--max-num-batched-tokens", &engine.max_num_batched_tokens,
-       "The most tokens in a step; less keeps streams smoother during prefills (default: 512; "
-       "on a GPU, 2048)",
-       Flag::Range{1, 1 << 17}},
+       "The most tokens in a step (default: 512; on a GPU, 2048)", Flag::Range{1, 1 << 17}},
+      {"--max-prefill-slowdown", &engine.max_prefill_slowdown,
+       "How many times as long one prompt may make the steps of running streams; 0 for no limit",
+       Flag::Range{0, 1e6}},
+      {.name = "--speculative-method",
+       .target = &engine.speculative_method,
+       .help =
+           "How tokens are guessed ahead; auto takes a draft model if one is given, and else on "
+           "the CPU ngram, which is prompt lookup",
+       .choices = {"auto", "ngram", "draft_model", "none"}},
+      {"--speculative-model", &engine.speculative_model,
+       "A small model with the same vocabulary that guesses ahead, named as --model is"},
+      {"--num-speculative-tokens", &engine.num_speculative_tokens,
+       "The most tokens guessed for a sequence in a step; 0 for none", Flag::Range{0, 256}},
+      {"--no-speculative-backoff", &engine.no_speculative_backoff,
+       "Guesses that many tokens even where it is slower"},
       {"--no-enable-prefix-caching", &engine.no_enable_prefix_caching,
        "Computes every prompt in full"},
       {"--deterministic", &engine.deterministic,
@@ -131,6 +145,7 @@ absl::StatusOr<std::filesystem::path> FetchModel(const ReplicaOptions& options) 
         "--model HuggingFaceTB/SmolLM2-135M-Instruct.");
   }
   RETURN_IF_ERROR(CheckQuantizationName(options.engine));
+  RETURN_IF_ERROR(CheckSpeculationFlags(options.engine));
   RETURN_IF_ERROR(CheckMetricsPrefix(options.metrics_prefix));
   const auto vet_config = [&](const std::filesystem::path& folder) -> absl::Status {
     ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(folder));
@@ -143,6 +158,15 @@ absl::StatusOr<std::filesystem::path> FetchModel(const ReplicaOptions& options) 
                        .revision = options.revision,
                        .with_weights = options.engine.load_format != "dummy",
                        .vet_config = vet_config});
+}
+
+absl::Status FetchDraftModel(EngineOptions& options) {
+  if (!UsesDraftModel(options)) return absl::OkStatus();
+  const absl::StatusOr<std::filesystem::path> path = ResolveModel(
+      {.model = options.speculative_model, .with_weights = options.load_format != "dummy"});
+  if (!path.ok()) return AboutDraftModel(path.status());
+  options.speculative_model = *path;
+  return absl::OkStatus();
 }
 
 absl::Status SettleContext(const std::filesystem::path& path, ReplicaOptions& options) {
@@ -163,6 +187,7 @@ absl::Status SettleContext(const std::filesystem::path& path, ReplicaOptions& op
 
 absl::StatusOr<LoadedModel> LoadAndSummarize(const std::filesystem::path& path,
                                              ReplicaOptions options) {
+  RETURN_IF_ERROR(FetchDraftModel(options.engine));
   const auto start = std::chrono::steady_clock::now();
   RETURN_IF_ERROR(SettleContext(path, options));
   ASSIGN_OR_RETURN(LoadedModel model, LoadModel(path, options.engine));

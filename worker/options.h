@@ -38,6 +38,9 @@ Flags PlacementFlags(EngineOptions& options);
 // The model's folder or GGUF file, after downloading what is missing.
 absl::StatusOr<std::filesystem::path> FetchModel(const ReplicaOptions& options);
 
+// Does the same for --speculative-model, which becomes the path.
+absl::Status FetchDraftModel(EngineOptions& options);
+
 // Applies --ctx-size, which gives way to a model with a shorter context, with a notice.
 absl::Status SettleContext(const std::filesystem::path& path, ReplicaOptions& options);
 

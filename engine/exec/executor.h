@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -14,17 +15,31 @@ class Executor {
  public:
   // A step that was submitted, with the memory that its ops read and write.
   struct Step {
+    struct Masked {
+      size_t task = 0;
+      const Request* request = nullptr;
+      std::span<const TokenId> draft;  // Before the task's token.
+      std::vector<uint32_t> mask;
+    };
+
     Batch batch;
+    std::vector<SequenceSlice> slices;  // One for each item, however the batch is cut.
     std::vector<int> output_rows;
     std::vector<SampleTask> tasks;
-    std::vector<std::pair<size_t, const Request*>> constrained;  // Tasks. Valid during Submit.
-    std::vector<StepResult> results;                             // By rank.
+    std::deque<std::vector<TokenId>> outputs;  // With drafts.
+    std::vector<Masked> masked;                // Valid during Submit.
+    std::vector<StepResult> results;           // By rank.
     StepMeter::Clock::time_point launch;
   };
 
-  // Ids from `usable_tokens` on are never sampled.
-  Executor(std::unique_ptr<Ranks> ranks, int usable_tokens, std::vector<MeteredDevice> devices)
-      : ranks_(std::move(ranks)), usable_tokens_(usable_tokens), meter_(std::move(devices)) {}
+  // Ids from `usable_tokens` on are never sampled. `most_slices` is the decoders' limit on
+  // sequences.
+  Executor(std::unique_ptr<Ranks> ranks, int usable_tokens, int most_slices,
+           std::vector<MeteredDevice> devices)
+      : ranks_(std::move(ranks)),
+        usable_tokens_(usable_tokens),
+        most_slices_(most_slices),
+        meter_(std::move(devices)) {}
 
   // How many steps may be submitted and not yet waited for. Above 1, items may be `ahead`.
   int StepsInFlight() const { return (*ranks_)[0].StepsInFlight(); }
@@ -42,6 +57,7 @@ class Executor {
  private:
   const std::unique_ptr<Ranks> ranks_;
   const int usable_tokens_;
+  const int most_slices_;
   StepMeter meter_;
 };
 

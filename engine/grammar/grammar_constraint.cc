@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <optional>
+#include <utility>
 
 #include "engine/base/status.h"
 #include "engine/schedule/request.h"
@@ -45,9 +46,27 @@ class GrammarConstraint : public Constraint,
 
   std::span<const uint32_t> Mask(const Request& request) override {
     if (status_.ok() && !IsCurrent(request)) status_ = CatchUp(NewTokens(request));
-    if (status_.ok()) status_ = SettleStopIds(request);
+    if (status_.ok()) status_ = SettleStopIds(request, request.output.size(), may_end_, mask_);
     if (!status_.ok()) mask_.assign(compiler_.mask_words(), 0);
     return mask_;
+  }
+
+  bool LooksAhead() const override { return !away_ && quick_ && status_.ok(); }
+
+  std::span<const uint32_t> MaskAfter(const Request& request,
+                                      std::span<const TokenId> draft) override {
+    if (status_.ok() && !IsCurrent(request)) status_ = CatchUp(NewTokens(request));
+    if (!LooksAhead()) return {};
+    size_t followed = 0;
+    while (followed < draft.size() && matcher_->Accept(draft[followed]).ok()) ++followed;
+    absl::StatusOr<bool> may_end = absl::CancelledError();
+    if (followed == draft.size()) may_end = TimedFill(draft_mask_);
+    matcher_->Undo(static_cast<int>(followed));
+    if (!may_end.ok() ||
+        !SettleStopIds(request, request.output.size() + followed, *may_end, draft_mask_).ok()) {
+      return {};
+    }
+    return draft_mask_;
   }
 
   absl::Status status() const override { return WithContext(status_, "grammar"); }
@@ -70,31 +89,37 @@ class GrammarConstraint : public Constraint,
   absl::Status CatchUp(std::span<const TokenId> tokens) {
     for (const TokenId id : tokens) RETURN_IF_ERROR(matcher_->Accept(id));
     accepted_ += tokens.size();
+    ASSIGN_OR_RETURN(may_end_, TimedFill(mask_));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> TimedFill(std::vector<uint32_t>& mask) {
     const std::chrono::nanoseconds start = ThreadTime();
-    ASSIGN_OR_RETURN(may_end_, matcher_->FillMask(mask_));
+    ASSIGN_OR_RETURN(const bool may_end, matcher_->FillMask(mask));
     const std::chrono::nanoseconds took = ThreadTime() - start;
     quick_ &= took < kQuickMask;
-    if (took < kSlowestMask) return absl::OkStatus();
+    if (took < kSlowestMask) return may_end;
     return InvalidArgument("finding the tokens that may come next takes over ",
                            kSlowestMask.count(), " s. Make it less ambiguous.");
   }
 
-  absl::Status SettleStopIds(const Request& request) {
+  static absl::Status SettleStopIds(const Request& request, size_t generated, bool may_end,
+                                    std::vector<uint32_t>& mask) {
     const auto set_stop_ids = [&](bool allowed) {
       for (const TokenId id : request.stop_ids) {
-        if (id / 32 >= std::ssize(mask_)) continue;
-        mask_[id / 32] = (mask_[id / 32] & ~(1U << (id % 32))) | uint32_t{allowed} << (id % 32);
+        if (id / 32 >= std::ssize(mask)) continue;
+        mask[id / 32] = (mask[id / 32] & ~(1U << (id % 32))) | uint32_t{allowed} << (id % 32);
       }
     };
-    const auto any_allowed = [&] { return std::ranges::any_of(mask_, std::identity()); };
+    const auto any_allowed = [&] { return std::ranges::any_of(mask, std::identity()); };
     set_stop_ids(false);
-    if (may_end_ && (std::ssize(request.output) >= request.min_tokens || !any_allowed())) {
+    if (may_end && (std::cmp_greater_equal(generated, request.min_tokens) || !any_allowed())) {
       set_stop_ids(true);
     }
     if (any_allowed()) return absl::OkStatus();
     return InvalidArgument(
-        may_end_ ? "the answer is complete, but the model has no token to end it with."
-                 : "what must come next is in no token, or only in stop_token_ids.");
+        may_end ? "the answer is complete, but the model has no token to end it with."
+                : "what must come next is in no token, or only in stop_token_ids.");
   }
 
   GrammarCompiler& compiler_;
@@ -109,6 +134,7 @@ class GrammarConstraint : public Constraint,
   size_t accepted_ = 0;  // Output tokens, after which mask_ and may_end_ hold.
   std::vector<uint32_t> mask_;
   bool may_end_ = false;
+  std::vector<uint32_t> draft_mask_;
   absl::Status status_;
 };
 

@@ -200,6 +200,8 @@ absl::Status Matcher::Accept(TokenId id) {
   });
 }
 
+void Matcher::Undo(int tokens) { parser_->earley.Rollback(tokens); }
+
 absl::StatusOr<bool> Matcher::FillMask(std::vector<uint32_t>& mask) {
   return Guarded([&]() -> absl::StatusOr<bool> {
     parser_->Fill(mask);

@@ -50,6 +50,8 @@ class Matcher {
   ~Matcher();
 
   absl::Status Accept(TokenId id);
+  // Takes back the last tokens that were accepted, though never the first of all.
+  void Undo(int tokens);
 
   // Sets a bit for each token that may come next, and returns whether the output may end here.
   absl::StatusOr<bool> FillMask(std::vector<uint32_t>& mask);

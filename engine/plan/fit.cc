@@ -4,6 +4,7 @@
 
 #include "engine/base/status.h"
 #include "engine/device.h"
+#include "engine/draft_model.h"
 
 namespace sluice {
 namespace {
@@ -21,6 +22,15 @@ std::vector<Stage> StagesOf(const ModelConfig& config, const Deployment& deploym
   stages.push_back({on_gpu, GpuActivations(config, deployment.options),
                     GpuInfo{gpu.name, gpu.capability, gpu.memory_bytes, gpu.bytes_per_second}});
   return stages;
+}
+
+std::optional<PartFootprint> FootprintOfDraft(const Deployment& deployment, bool on_gpu) {
+  if (!deployment.draft) return std::nullopt;
+  const ModelConfig& config = deployment.draft->config;
+  const Deployment alone = {DraftOptions(deployment.options, on_gpu), deployment.cpu,
+                            on_gpu ? deployment.gpu : std::nullopt};
+  return PartFootprint(config.spec, deployment.draft->weights, WholeModel(config.spec).shard,
+                       StagesOf(config, alone).front(), alone.options);
 }
 
 // Makes the checks that a worker makes before it loads.
@@ -84,13 +94,15 @@ absl::StatusOr<Fit> PlanFit(const PlannedModel& model, const Deployment& deploym
                    PlanShards(spec, model.weights.Cuts(), options.tensor_parallel_size));
   const std::vector<Stage> stages = StagesOf(model.config, deployment);
   Fit fit = {.footprint = FootprintOfReplica(spec, model.weights, shards, stages, options)};
-  fit.limits = ChooseLimits(spec, fit.footprint, options);
+  const auto draft_footprint = FootprintOfDraft(deployment, stages.back().gpu.has_value());
+  const PartFootprint* draft = draft_footprint ? &*draft_footprint : nullptr;
+  fit.limits = ChooseLimits(spec, fit.footprint, draft, options);
   for (const Stage& stage : stages) {
     const PartFootprint whole(spec, WeightSurvey(), WholeModel(spec).shard, stage, options);
     fit.kv_bytes_per_token += whole.KvBlockBytes() / kBlockTokens;
   }
 
-  std::vector<DeviceBudget> budgets = BudgetsOf(fit.footprint, fit.limits, options);
+  std::vector<DeviceBudget> budgets = BudgetsOf(fit.footprint, draft, fit.limits, options);
   if (!stages.front().gpu) budgets.front().overhead_bytes += ProgramBytes(spec);
   absl::StatusOr<KvPlan> kv = PlanMemory(spec, budgets, deployment);
   if (!kv.ok() && !absl::IsResourceExhausted(kv.status())) return kv.status();

@@ -15,6 +15,7 @@ struct Deployment {
   EngineOptions options;
   Hardware cpu;
   std::optional<Hardware> gpu;  // Each rank has one like it.
+  std::optional<PlannedModel> draft;
 
   const Hardware& DeviceOf(const Stage& stage) const { return stage.gpu && gpu ? *gpu : cpu; }
   int DevicesOf(const Stage& stage) const {

@@ -40,6 +40,9 @@ std::vector<std::string> NotesOn(const Plan& plan) {
     notes.push_back(Message("A worker does not make ", options.quantization,
                             " from these files. Serve a copy of the model in that format."));
   }
+  if (plan.deployment.draft) {
+    notes.emplace_back("The memory includes the draft model's. The speeds are those without it.");
+  }
   if (options.replicas_on_device > 1 && plan.deployment.gpu) {
     notes.emplace_back("These replicas share their GPUs. If each has its own, plan one of them.");
   }

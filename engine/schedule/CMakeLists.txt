@@ -1,1 +1,3 @@
-sluice_library(schedule SOURCES block_pool.cc scheduler.cc PUBLIC sluice_base)
+sluice_library(schedule
+  SOURCES block_pool.cc prices.cc prompt_lookup.cc scheduler.cc speculator.cc
+  PUBLIC sluice_base)

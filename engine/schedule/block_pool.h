@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <optional>
 #include <span>
@@ -43,9 +44,16 @@ class BlockPool {
 
   void Release(BlockId id);
 
+  // A block's leading positions that the draft model has computed too. 0 after Allocate.
+  int drafted(BlockId id) const { return blocks_[id].drafted; }
+  void NoteDrafted(BlockId id, int positions) {
+    blocks_[id].drafted = std::max(blocks_[id].drafted, positions);
+  }
+
  private:
   struct Block {
     int holders = 0;
+    int drafted = 0;
     std::optional<BlockHash> hash;
     std::list<BlockId>::iterator place;  // In evictable_, while it is there.
   };

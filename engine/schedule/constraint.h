@@ -5,6 +5,7 @@
 #include <span>
 
 #include "absl/status/status.h"
+#include "engine/base/token.h"
 
 namespace sluice {
 
@@ -27,7 +28,17 @@ class Constraint {
   // next call.
   virtual std::span<const uint32_t> Mask(const Request& request) = 0;
 
-  // Not OK if the last mask was empty.
+  // Whether MaskAfter is worth calling. A sequence gets drafts only while it is.
+  virtual bool LooksAhead() const { return false; }
+
+  // What Mask would give with `draft` added to the output, which is not empty. It changes no later
+  // result. Empty if the draft is not allowed, or if the work would be slow. Valid as Mask's is.
+  virtual std::span<const uint32_t> MaskAfter(const Request& /*request*/,
+                                              std::span<const TokenId> /*draft*/) {
+    return {};
+  }
+
+  // Not OK if the last result of Mask allowed nothing.
   virtual absl::Status status() const = 0;
 };
 

@@ -12,31 +12,11 @@ namespace {
 // How far down the queue a step looks for prompts that it can finish.
 constexpr int kLookahead = 256;
 
+// Whatever the streams lose by it, a prompt may add this many tokens or seconds to a step.
+constexpr double kLeastShare = 4;
+constexpr double kLeastShareSeconds = 2e-3;
+
 }  // namespace
-
-struct Scheduler::Sequence {
-  int prompt_tokens() const { return static_cast<int>(request.prompt.size()); }
-  int known() const { return prompt_tokens() + static_cast<int>(request.output.size()); }
-  int gap() const { return known() - planned; }  // -1 while it is planned ahead.
-  int tokens_left() const { return request.max_tokens - static_cast<int>(request.output.size()); }
-  int priority() const { return request.priority; }
-  bool running() const { return slot >= 0; }
-  // Asked only while all its tokens are known.
-  bool Ready() const { return !request.constraint || request.constraint->Prepare(request); }
-  // The last prompt token's logits score nothing: they choose the first output.
-  int positions_to_score() const { return request.prompt_logprobs ? prompt_tokens() - 1 : 0; }
-
-  SequenceId id = 0;
-  Request request;  // Its output grows.
-  int planned = 0;  // Positions that are computed or in a step in flight.
-  int scored = 0;   // Prompt positions whose scores are delivered or in flight.
-  int steps_in_flight = 0;
-  int slot = -1;
-  bool ended = false;
-  std::optional<int> cached_tokens;  // Set at the first admission.
-  std::vector<BlockId> blocks;
-  std::vector<BlockHash> hashes;  // Of its full blocks, as far as they were needed.
-};
 
 // A prefill's share of the step being planned.
 struct Scheduler::Claim {
@@ -47,6 +27,8 @@ struct Scheduler::Claim {
 Scheduler::Scheduler(const SchedulerOptions& options)
     : options_(options),
       pool_(options.blocks),
+      price_tracker_(options.prices),
+      speculator_(options.speculation, options.token_budget, pool_, price_tracker_.prices()),
       // Every running sequence must be able to decode in every step.
       free_slots_(std::min(options.max_sequences, options.token_budget)) {
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
@@ -74,8 +56,30 @@ std::optional<Update> Scheduler::End(SequenceId id, Finish finish) {
 
 StepPlan Scheduler::Plan() {
   StepPlan plan;
+  if (drafts_in_flight_ || WaitsToDraft()) return plan;
   if (MakeRoomForFirst()) PlanPrefills(PlanDecodes(plan), plan);
+  if (plan.items.empty()) return plan;
+  if (steps_in_flight_++ == 0) PlanDrafts(plan);
   return plan;
+}
+
+bool Scheduler::WaitsToDraft() {
+  if (!speculator_.enabled() || steps_in_flight_ == 0) return false;
+  if (!waiting_.empty() && HasRoom(FitOf(*waiting_.front()))) return false;
+  return std::ranges::all_of(running_, &Sequence::streaming) && speculator_.Wants(running_);
+}
+
+void Scheduler::PlanDrafts(StepPlan& plan) {
+  if (!speculator_.enabled()) return;
+  std::vector<Sequence*> streams;
+  for (const StepItem& item : plan.items) {
+    Sequence& sequence = *sequences_.at(item.id);
+    if (item.end - item.begin > 1 || item.samples == 0) return;
+    streams.push_back(&sequence);
+  }
+  speculator_.AddDrafts(streams, plan);
+  drafts_in_flight_ =
+      std::ranges::any_of(plan.items, [](const StepItem& item) { return item.samples > 1; });
 }
 
 bool Scheduler::MakeRoomForFirst() {
@@ -134,6 +138,28 @@ std::vector<Scheduler::Claim> Scheduler::ListClaims() const {
   return claims;
 }
 
+// Each prompt brings a share of its own, so a queue of them is computed in full steps.
+int Scheduler::Pace(int budget, std::span<const Claim> claims) const {
+  const ModelPrices& prices = price_tracker_.prices().model;
+  double decodes = 0;
+  for (const Sequence* sequence : running_) {
+    if (sequence->streaming()) decodes += prices.OfDecode(sequence->known() - 1);
+  }
+  if (options_.prefill_slowdown <= 0 || decodes <= 0) return budget;
+  const double seconds =
+      std::max((options_.prefill_slowdown - 1) * (prices.weights + decodes), kLeastShareSeconds);
+  double tokens = 0;
+  for (const Claim& claim : claims) {
+    // One that waits may start anywhere, after a prefix from the cache.
+    const Sequence& sequence = *claim.sequence;
+    const int position = sequence.running() ? sequence.planned : sequence.known();
+    const double share =
+        (seconds - prices.position * prices.Seen(position)) / prices.OfRow(position);
+    tokens += std::min<double>(std::max(share, kLeastShare), sequence.gap());
+  }
+  return static_cast<int>(std::min<double>(tokens, budget));
+}
+
 // The first prefill is sure of half the budget. Then come those that can finish in this step, so
 // a long prompt does not hold up short ones. What is left goes to the first.
 void Scheduler::PlanPrefills(int budget, StepPlan& plan) {
@@ -162,6 +188,7 @@ void Scheduler::PlanPrefills(int budget, StepPlan& plan) {
     }
   };
   if (budget == 0 || claims.empty()) return;
+  budget = Pace(budget, claims);
   const bool admitting = grant(claims.front(), (budget + 1) / 2, false);
   grant_in_turn(std::span(claims).subspan(1), /*only_to_finish=*/true, admitting);
   grant_in_turn(claims, /*only_to_finish=*/false, admitting);
@@ -181,7 +208,7 @@ void Scheduler::AddItem(Sequence& sequence, int tokens, StepPlan& plan) {
                         .end = end,
                         .score_begin = sequence.scored,
                         .score_end = score_end,
-                        .samples = end >= sequence.known() && sequence.tokens_left() > 0,
+                        .samples = end >= sequence.known() && sequence.tokens_left() > 0 ? 1 : 0,
                         .ahead = end > sequence.known()});
   sequence.planned = end;
   sequence.scored = score_end;
@@ -263,30 +290,44 @@ void Scheduler::RemoveIfRetired(Sequence& sequence) {
 }
 
 std::vector<Update> Scheduler::Commit(const StepPlan& plan, StepResult result) {
+  --steps_in_flight_;
+  drafts_in_flight_ = false;
+  price_tracker_.Observe(plan, result.seconds);
+  speculator_.NoteStep();
   std::vector<Update> updates;
   std::span rows(result.rows);
   for (const StepItem& item : plan.items) {
-    const size_t count = item.score_end - item.score_begin + (item.samples ? 1 : 0);
     Sequence& sequence = *sequences_.at(item.id);
     --sequence.steps_in_flight;
     // The token of an item that was ahead never arrives if the sequence ended first.
-    PublishBlocks(sequence, item.begin, std::min(item.end, sequence.known()));
+    int computed = std::min(item.end, sequence.known());
     if (!sequence.ended) {
-      Update update = Apply(item, rows.first(count), sequence);
+      Update update = Apply(item, rows.first(item.rows()), sequence);
       sequence.ended = update.finish != Finish::kNone;
-      if (count > 0 || sequence.ended) updates.push_back(std::move(update));
+      const int tokens = static_cast<int>(update.tokens.size());
+      if (!item.draft.empty()) {
+        speculator_.Settle(item, tokens, sequence);
+        computed = sequence.planned;
+        totals_.draft_tokens += std::ssize(item.draft);
+        totals_.accepted_tokens += std::max(tokens - 1, 0);
+      }
+      if (tokens > 0 || !update.prompt_scores.empty() || sequence.ended) {
+        updates.push_back(std::move(update));
+      }
     }
-    rows = rows.subspan(count);
+    PublishBlocks(sequence, item.begin, computed);
+    rows = rows.subspan(item.rows());
     RemoveIfRetired(sequence);
   }
   return updates;
 }
 
+// A row of an item with a draft may fail for the draft's sake. Plain decoding then tries it again.
 Update Scheduler::Apply(const StepItem& item, std::span<std::optional<ScoredToken>> rows,
                         Sequence& sequence) {
   Request& request = sequence.request;
   Update update = {.id = item.id, .cached_tokens = *sequence.cached_tokens};
-  if (std::ranges::any_of(rows, [](const auto& row) { return !row; })) {
+  if (item.draft.empty() && std::ranges::any_of(rows, [](const auto& row) { return !row; })) {
     update.finish = Finish::kError;
     update.error = absl::InternalError(
         "no token can be chosen: the model's logits are not finite, as with damaged weights or an "
@@ -295,15 +336,21 @@ Update Scheduler::Apply(const StepItem& item, std::span<std::optional<ScoredToke
       update.error = request.constraint->status();
     return update;
   }
-  for (int i = 0; i < item.score_end - item.score_begin; ++i) {
-    update.prompt_scores.push_back(*std::move(rows[i]));
+  for (auto& row : rows.first(item.score_end - item.score_begin)) {
+    update.prompt_scores.push_back(*std::move(row));
   }
   if (item.end < sequence.known()) return update;
-  if (item.samples) {
-    request.output.push_back(rows.back()->id);
-    update.tokens.push_back(*std::move(rows.back()));
+  const auto stopped = [&] {
+    return !request.output.empty() &&
+           std::ranges::count(request.stop_ids, request.output.back()) > 0;
+  };
+  const auto samples = rows.last(item.samples);
+  for (size_t i = 0; i < samples.size() && samples[i]; ++i) {
+    request.output.push_back(samples[i]->id);
+    update.tokens.push_back(*std::move(samples[i]));
+    if (i == item.draft.size() || request.output.back() != item.draft[i] || stopped()) break;
   }
-  if (!request.output.empty() && std::ranges::count(request.stop_ids, request.output.back()) > 0) {
+  if (stopped() && (item.samples == 0 || !update.tokens.empty())) {
     update.finish = Finish::kStop;
   } else if (sequence.tokens_left() <= 0) {
     update.finish = Finish::kLength;

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/schedule/block_pool.h"
+#include "engine/schedule/speculator.h"
 #include "engine/schedule/step.h"
 
 namespace sluice {
@@ -18,6 +19,10 @@ struct SchedulerOptions {
   bool prefix_cache = true;
   BlockHash weights = {};   // Starts every hash chain.
   bool plan_ahead = false;  // Whether the executor takes items that are `ahead`.
+  Prices prices;            // A guess, which the times of steps correct.
+  // How many times as long one prompt may make a step in which others decode. 0 for no limit.
+  double prefill_slowdown = 0;
+  SpeculationOptions speculation;
 };
 
 struct SchedulerStats {
@@ -29,6 +34,8 @@ struct SchedulerStats {
   int64_t cache_queries = 0;
   int64_t cache_hits = 0;
   int64_t preemptions = 0;
+  int64_t draft_tokens = 0;
+  int64_t accepted_tokens = 0;
 };
 
 // Decides which tokens each step computes. A sequence has known tokens and computed tokens, and a
@@ -43,6 +50,9 @@ struct SchedulerStats {
 // sequence keeps its slot and blocks while any step of it is in flight. With plan_ahead it decodes
 // on from a token that is still in flight; if that token ends it, the extra step goes unused.
 // A sequence with a constraint is never planned ahead, and is passed over while that is not ready.
+//
+// A step with drafts is alone in flight. Each of its positions is sampled as plain decoding would
+// sample it, and a sequence takes those tokens for as long as they equal its draft.
 // Not thread-safe.
 class Scheduler {
  public:
@@ -64,7 +74,7 @@ class Scheduler {
   SchedulerStats stats() const;
 
  private:
-  struct Sequence;
+  using Sequence = ScheduledSequence;
   struct Claim;
 
   // What a waiting sequence would start with, and how many more blocks must be free for that.
@@ -80,6 +90,11 @@ class Scheduler {
   int PlanDecodes(StepPlan& plan);
   void PlanPrefills(int budget, StepPlan& plan);
   std::vector<Claim> ListClaims() const;
+  // The part of `budget` that the claims may have beside the streams.
+  int Pace(int budget, std::span<const Claim> claims) const;
+  // Whether to let the steps in flight retire, since a draft must follow a known token.
+  bool WaitsToDraft();
+  void PlanDrafts(StepPlan& plan);
   bool CanDecode(const Sequence& sequence) const;
   void AddItem(Sequence& sequence, int tokens, StepPlan& plan);
 
@@ -100,10 +115,14 @@ class Scheduler {
 
   const SchedulerOptions options_;
   BlockPool pool_;
+  PriceTracker price_tracker_;
+  Speculator speculator_;
   absl::flat_hash_map<SequenceId, std::unique_ptr<Sequence>> sequences_;
   std::vector<Sequence*> running_;  // By priority, then in the order of admission.
   std::deque<Sequence*> waiting_;   // By priority; among equals the preempted come first.
   std::vector<int> free_slots_;
+  int steps_in_flight_ = 0;
+  bool drafts_in_flight_ = false;
   SchedulerStats totals_;
 };
 

@@ -11,9 +11,11 @@
 namespace sluice {
 
 // Computes positions [begin, end) of one sequence. The logits of [score_begin, score_end) score
-// the prompt token that follows each, and with `samples` the last position yields a new token.
-// The pointers stay valid until the next call to the scheduler.
+// the prompt token that follows each, and each of the last `samples` positions yields the token
+// that would follow it. The pointers stay valid until the next call to the scheduler.
 struct StepItem {
+  int rows() const { return score_end - score_begin + samples; }  // Of the result.
+
   SequenceId id = 0;
   int slot = 0;  // Below max_sequences; the sequence's own for as long as it holds blocks.
   const Request* request = nullptr;
@@ -22,18 +24,31 @@ struct StepItem {
   int end = 0;
   int score_begin = 0;
   int score_end = 0;
-  bool samples = false;
-  // The one position's token is not in the request yet: the sequence's step in flight samples it.
+  int samples = 0;
+  // The one position's token is not on the host yet: the sequence's step in flight samples it.
   bool ahead = false;
+  std::vector<TokenId> draft;  // Guesses, which stand for the positions after the request's tokens.
+};
+
+// The draft model computes positions [begin, end) of an item's sequence, and then guesses the
+// `tokens` of the item's draft.
+struct DraftItem {
+  size_t item = 0;
+  int begin = 0;
+  int end = 0;
+  int tokens = 0;
 };
 
 struct StepPlan {
   std::vector<StepItem> items;
+  std::vector<DraftItem> drafts;  // To be done before the items.
+  double draft_seconds = 0;       // What they took.
 };
 
-// For each item in turn, its scored positions and then its sample. Empty where that failed.
+// For each item in turn, its scored positions and then its samples. Empty where that failed.
 struct StepResult {
   std::vector<std::optional<ScoredToken>> rows;
+  double seconds = 0;  // On the device; 0 if unknown.
 };
 
 // A position of a sequence: the prompt, then the output.
@@ -41,6 +56,12 @@ inline TokenId TokenAt(const Request& request, int position) {
   const auto prompt_tokens = static_cast<int>(request.prompt.size());
   return position < prompt_tokens ? request.prompt[position]
                                   : request.output[position - prompt_tokens];
+}
+
+// The same, and then the draft.
+inline TokenId TokenAt(const StepItem& item, int position) {
+  const auto known = static_cast<int>(item.request->prompt.size() + item.request->output.size());
+  return position < known ? TokenAt(*item.request, position) : item.draft[position - known];
 }
 
 }  // namespace sluice

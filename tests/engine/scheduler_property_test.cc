@@ -1,4 +1,4 @@
-// Random arrivals, priorities, salts, cancellations, failed rows and pipelining against the
+// Random arrivals, priorities, salts, cancellations, failed rows, pipelining and drafts against the
 // scheduler's invariants.
 
 #include <deque>
@@ -29,6 +29,7 @@ class Simulation {
     if (Pick(0, 2) == 0) request.stop_ids = {5};
     if (Pick(0, 3) == 0) request.priority = Pick(-2, 2);
     if (Pick(0, 7) == 0) request.cache_salt = "tenant";
+    if (Pick(0, 1) == 0) request.sampling.top_k = Pick(1, 9);
     const SequenceId id = expected_.size() + 1;
     expected_[id] = ToyExecutor::Expected(request);
     scheduler_.Add(id, std::move(request));
@@ -46,6 +47,7 @@ class Simulation {
     StepPlan plan = scheduler_.Plan();
     RC_ASSERT(!plan.items.empty() || scheduler_.idle() || !in_flight_.empty());
     if (plan.items.empty()) return;
+    RC_ASSERT(executor_.Draft(plan, 70));
     CheckPlan(plan);
     Flight& flight = in_flight_.emplace_back(Flight{.result = executor_.Run(plan)});
     for (const StepItem& item : plan.items) {
@@ -120,8 +122,11 @@ class Simulation {
       RC_ASSERT(item.slot >= 0 && item.slot < options_.max_sequences);
       RC_ASSERT(slots.insert(item.slot).second);
       RC_ASSERT(!item.ahead || (options_.plan_ahead && item.end == item.begin + 1));
-      const int sampled = item.end - std::ssize(item.request->prompt) + (item.samples ? 1 : 0);
+      const int sampled = item.end - std::ssize(item.request->prompt) + (item.samples > 0 ? 1 : 0);
       RC_ASSERT(sampled <= item.request->max_tokens);
+      RC_ASSERT(std::ssize(item.draft) == std::max(item.samples - 1, 0));
+      RC_ASSERT(std::ssize(item.draft) <= options_.speculation.most_tokens);
+      RC_ASSERT(item.draft.empty() || in_flight_.empty());
       // What a step in flight writes to is no one else's until it retires.
       for (const Flight& flight : in_flight_) {
         const auto is_free_in = [&](const auto& owners, int key) {
@@ -132,6 +137,9 @@ class Simulation {
       }
     }
     RC_ASSERT(tokens <= options_.token_budget);
+    int draft_rows = 0;
+    for (const DraftItem& draft : plan.drafts) draft_rows += draft.end - draft.begin;
+    RC_ASSERT(draft_rows <= options_.token_budget);
   }
 
   const SchedulerOptions options_;
@@ -145,26 +153,34 @@ class Simulation {
   int failed_rows_ = 0;
 };
 
+SchedulerOptions PickOptions() {
+  return {.blocks = Pick(1, 14),
+          .max_sequences = Pick(1, 8),
+          .token_budget = Pick(1, 70),
+          .prefix_cache = Pick(0, 4) > 0,
+          .plan_ahead = Pick(0, 2) > 0};
+}
+
+SchedulerStats Play(Simulation& simulation) {
+  const int depth = Pick(1, 3);
+  for (int step = 0; step < 120; ++step) {
+    const int event = Pick(0, 19);
+    if (event < 3) simulation.Arrive();
+    if (event == 3) simulation.Cancel();
+    if (event == 4 && Pick(0, 3) == 0) simulation.FailARowInFlight();
+    if (simulation.in_flight() == depth || event > 15) simulation.Retire();
+    simulation.Launch();
+  }
+  return simulation.DrainAndCheck();
+}
+
 TEST(SchedulerPropertyTest, EveryAnswerIsThatOfALoneRunAndNothingLeaks) {
   SchedulerStats seen;
   int items_ahead = 0;
   int64_t preemptions_while_ahead = 0;
   CheckProperty(600, [&] {
-    Simulation simulation({.blocks = Pick(1, 14),
-                           .max_sequences = Pick(1, 8),
-                           .token_budget = Pick(1, 70),
-                           .prefix_cache = Pick(0, 4) > 0,
-                           .plan_ahead = Pick(0, 2) > 0});
-    const int depth = Pick(1, 3);
-    for (int step = 0; step < 120; ++step) {
-      const int event = Pick(0, 19);
-      if (event < 3) simulation.Arrive();
-      if (event == 3) simulation.Cancel();
-      if (event == 4 && Pick(0, 3) == 0) simulation.FailARowInFlight();
-      if (simulation.in_flight() == depth || event > 15) simulation.Retire();
-      simulation.Launch();
-    }
-    const SchedulerStats stats = simulation.DrainAndCheck();
+    Simulation simulation(PickOptions());
+    const SchedulerStats stats = Play(simulation);
     seen.preemptions += stats.preemptions;
     seen.cache_hits += stats.cache_hits;
     items_ahead += simulation.items_ahead();
@@ -174,6 +190,26 @@ TEST(SchedulerPropertyTest, EveryAnswerIsThatOfALoneRunAndNothingLeaks) {
   EXPECT_GT(seen.cache_hits, 10'000);
   EXPECT_GT(items_ahead, 10'000);
   EXPECT_GT(preemptions_while_ahead, 50);
+}
+
+TEST(SchedulerPropertyTest, DraftsAndPacingChangeNoAnswer) {
+  for (const auto method : {SpeculationMethod::kLookup, SpeculationMethod::kDraftModel}) {
+    SchedulerStats seen;
+    CheckProperty(300, [&] {
+      SchedulerOptions options = PickOptions();
+      options.prices = {{.weights = 1, .row = 0.02 * Pick(1, 9)}, {.weights = 0.1, .row = 0.02}};
+      options.prefill_slowdown = Pick(0, 3);
+      options.speculation = {method, Pick(1, 20), /*backs_off=*/Pick(0, 1) == 0, 23};
+      Simulation simulation(options);
+      const SchedulerStats stats = Play(simulation);
+      seen.preemptions += stats.preemptions;
+      seen.draft_tokens += stats.draft_tokens;
+      seen.accepted_tokens += stats.accepted_tokens;
+    });
+    EXPECT_GT(seen.preemptions, 50);
+    EXPECT_GT(seen.accepted_tokens, 5'000);
+    EXPECT_GT(seen.draft_tokens - seen.accepted_tokens, 5'000);
+  }
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "engine/grammar/grammar_constraint.h"
 #include "tests/engine/harness.h"
+#include "tests/engine/speculation_cases.h"
 #include "tests/engine/two_step_backend.h"
 #include "tests/grammar/matching.h"
 #include "tests/support/status_matchers.h"
@@ -62,7 +63,7 @@ class ConstrainedEngineTest : public ::testing::Test {
     std::vector<Request> requests(9);
     for (int i = 0; i < 9; ++i) requests[i] = Mixed(i);
     const std::vector<Update> answers = GenerateTogether(engine, requests);
-    const auto plain = StartEngine(TinyModel());
+    const auto plain = StartEngine(TinyModel(), Plain());
     for (int i = 0; i < 9; ++i) {
       EXPECT_TRUE(SameAnswer(answers[i], Generate(*plain, Mixed(i)))) << i;
       if (i % 3 != 2) ExpectComplete(answers[i]);
@@ -101,6 +102,26 @@ TEST_F(ConstrainedEngineTest, StepsInFlightChangeNothing) {
   EXPECT_EQ(counts.overlapped, 0);
   ExpectSameAsAlone(engine);
   EXPECT_GT(counts.overlapped, 0);
+}
+
+TEST_F(ConstrainedEngineTest, DraftsChangeNothing) {
+  const auto plain = StartEngine(TinyModel(), Plain());
+  // Lookup also guesses what the grammar forbids, and min_tokens ends within a draft.
+  const auto lists = [&](int min_tokens) {
+    Request request = Constrained(Regex("(1,){7};(1,){2,20}"));
+    request.sampling.logit_bias = {{plain->model().config.eos_ids[0], 100}};
+    request.min_tokens = min_tokens;
+    return request;
+  };
+  for (const auto& draft : {std::filesystem::path(), TinyModel(), TinyModel("head64-bf16")}) {
+    const auto engine = StartEngine(TinyModel(), Speculating(draft));
+    for (const int min_tokens : {0, 24, 27, 30}) {
+      EXPECT_TRUE(
+          SameAnswer(Generate(*engine, lists(min_tokens)), Generate(*plain, lists(min_tokens))));
+    }
+    EXPECT_GT(engine->stats().accepted_tokens, 20) << draft;
+    ExpectSameAsAlone(*engine);
+  }
 }
 
 TEST_F(ConstrainedEngineTest, TwoRanks) {

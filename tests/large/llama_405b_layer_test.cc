@@ -65,7 +65,7 @@ std::vector<ScoredToken> Answers(Executor& executor) {
                             .begin = step == 0 ? 0 : end - 1,
                             .end = end,
                             .score_end = step == 0 ? end - 1 : 0,
-                            .samples = true});
+                            .samples = 1});
     }
     const StepResult result = executor.Wait(executor.Submit(plan)).value();
     const size_t rows_each = result.rows.size() / sequences.size();

@@ -49,9 +49,37 @@ absl::StatusOr<std::vector<std::string>> GenerationConfigFlags(const std::string
   return flags;
 }
 
+absl::StatusOr<std::vector<std::string>> SpeculativeConfigFlags(const std::string& value) {
+  constexpr std::pair<Text, Text> kFlags[] = {
+      {"method", "--speculative-method"},
+      {"model", "--speculative-model"},
+      {"num_speculative_tokens", "--num-speculative-tokens"},
+      {"prompt_lookup_min", "--ngram-prompt-lookup-min"},
+      {"prompt_lookup_max", "--ngram-prompt-lookup-max"},
+      {"disable_by_batch_size", "--speculative-disable-by-batch-size"},
+      {"draft_tensor_parallel_size", "--speculative-draft-tensor-parallel-size"},
+      {"max_model_len", "--speculative-max-model-len"}};
+  ASSIGN_OR_RETURN(const Json config, ParseJson(value));
+  if (!config.is_object()) return InvalidArgument(R"(give an object, as in {"method": "ngram"})");
+  std::vector<std::string> flags;
+  for (const auto& [key, setting] : config.items()) {
+    const auto* found = std::ranges::find(kFlags, key, &std::pair<Text, Text>::first);
+    if (found == std::end(kFlags)) {
+      std::string keys;
+      for (const auto& [known, flag] : kFlags) keys += Message(" ", known);
+      return InvalidArgument("\"", key, "\" is not one of:", keys);
+    }
+    if (setting.is_null()) continue;
+    flags.push_back(Message(found->second, "=",
+                            setting.is_string() ? setting.get<std::string>() : DumpJson(setting)));
+  }
+  return flags;
+}
+
 constexpr Text kNoAdapters = "Merge the adapter into the weights, and give that model.";
-constexpr Text kNoDrafts =
-    "There is no speculative decoding. Leave it out: only the speed differs.";
+constexpr Text kAdaptive = "A draft's length follows from its chances and from the load.";
+constexpr Text kDraftPlace = "The draft model is one rank on the device of the model's last layer.";
+constexpr Text kMethods = "The methods are prompt lookup and a draft model.";
 constexpr Text kOnlyText = "Only text is served.";
 constexpr Text kOnlyGeneration = "Only generation is served, and no embeddings or scores.";
 constexpr Text kNoPathPrefix = "Routes have no prefix. Let a proxy strip it.";
@@ -85,6 +113,13 @@ Rows VllmRows() {
        .note = "Its temperature, top_k, top_p, min_p, repetition_penalty and max_new_tokens are "
                "defaults for requests.",
        .expand = GenerationConfigFlags},
+      Alias("--speculative-model", kValue, "--speculative-method=ngram").If("[ngram] ngram"),
+      Own("--speculative-model --num-speculative-tokens", kValue),
+      {.names = "--speculative-config",
+       .takes = kValue,
+       .verdict = Verdict::kHonoured,
+       .note = "Its method is ngram or draft_model, and its keys count as their flags do.",
+       .expand = SpeculativeConfigFlags},
       Alias("-q", kValue, "--quantization=$").In("serve plan"),
       Alias("--tensor-parallel", kValue, "--tensor-parallel-size=$"),
       Alias("--data-parallel-size -dp", kValue, "--replicas=$"),
@@ -125,6 +160,10 @@ Rows VllmRows() {
              kNothing, kOwnKernels),
       Notice("--compilation-config -cc --attention-backend --max-seq-len-to-capture", kValue,
              kOwnKernels),
+      Notice("--ngram-prompt-lookup-min --ngram-prompt-lookup-max "
+             "--speculative-disable-by-batch-size --speculative-max-model-len",
+             kValue, kAdaptive),
+      Notice("--speculative-draft-tensor-parallel-size", kValue, kDraftPlace),
       Notice("--limit-mm-per-prompt", kValue, kOnlyText),
 
       Refuse("--pipeline-parallel-size -pp --nnodes", kValue,
@@ -134,8 +173,6 @@ Rows VllmRows() {
              "--kv-cache-tokens sets the cache's size."),
       Refuse("--enable-lora", kNothing, kNoAdapters),
       Refuse("--lora-modules --max-loras --max-lora-rank", kValues, kNoAdapters),
-      Refuse("--speculative-config --speculative-model --num-speculative-tokens", kValue,
-             kNoDrafts),
       Refuse("--enable-expert-parallel", kNothing, "Mixtures of experts are not served."),
       Refuse("--task --runner --convert", kValue, kOnlyGeneration),
       Refuse("--tokenizer --tokenizer-mode --tokenizer-revision --config-format", kValue,
@@ -189,6 +226,14 @@ Rows LlamaCppModelRows() {
       Alias("-v --verbose --log-verbose", kNothing, "--log-level=debug"),
       Alias("--log-disable", kNothing, "--log-level=error"),
       Alias("--chat-template-file", kValue, "--chat-template=$"),
+      Alias("-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf",
+            kValue, "--speculative-model=$"),
+      Alias("--draft --draft-n --draft-max --spec-draft-n-max", kValue,
+            "--num-speculative-tokens=$"),
+      Alias("--spec-type", kValue, "--speculative-method=none").If("none"),
+      Alias("--spec-type", kValue, "--speculative-method=draft_model").If("draft draft-simple"),
+      Alias("--spec-type", kValue, "--speculative-method=ngram")
+          .If("ngram-simple ngram-cache ngram-map-k ngram-map-k4v ngram-mod"),
 
       Notice("-fa --flash-attn", kSwitch, kOwnKernels),
       Notice("--mlock --mmap --no-mmap", kNothing, kInMemory),
@@ -205,6 +250,12 @@ Rows LlamaCppModelRows() {
       Notice("--jinja --no-jinja", kNothing, "The model's Jinja template is always used."),
       Notice("--reasoning-format", kValue, kFromTemplate).If("auto deepseek"),
       Notice("--keep", kValue, "The context is never shifted."),
+      Notice("--draft-min --draft-n-min --draft-p-min --spec-draft-n-min --spec-draft-p-min",
+             kValue, kAdaptive),
+      Notice("-ngld --gpu-layers-draft --n-gpu-layers-draft -devd --device-draft", kValue,
+             kDraftPlace),
+      Notice("-cd --ctx-size-draft -td --threads-draft -ctkd -ctvd", kValue,
+             "The draft model has the model's context, threads and cache type."),
       Notice("--no-mmproj", kNothing, kOnlyText),
       Notice("--log-colors", kSwitch, "--log-format sets the form of the log."),
       Notice("--log-prefix --log-timestamps", kNothing, "--log-format sets the form of the log."),
@@ -218,7 +269,7 @@ Rows LlamaCppModelRows() {
       Refuse("-cmoe --cpu-moe -nkvo --no-kv-offload", kNothing,
              "--n-gpu-layers places whole layers."),
       Refuse("--lora --lora-scaled --control-vector", kValue, kNoAdapters),
-      Refuse("-md --model-draft -hfd --draft --draft-max --draft-min -ngld", kValue, kNoDrafts),
+      Refuse("--spec-type", kValue, kMethods),
       Refuse("-mm --mmproj --image", kValue, kOnlyText),
       Refuse("-mu --model-url", kValue, "Download the file, or name its repository with -hf."),
       Refuse("--override-kv --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx",
