@@ -6,7 +6,7 @@ set(SLUICE_CUDA_ARCHITECTURES "80;90" CACHE STRING "Machine code to build; the l
 set(SLUICE_MINIMUM_CUDA 12.2)
 
 # As on the CPU, contraction would let two kernels round one expression differently.
-set(SLUICE_NVCC_FLAGS -std=c++20 -O3 -DNDEBUG -lineinfo --fmad=false --expt-relaxed-constexpr
+set(SLUICE_NVCC_FLAGS -std=c++20 -O3 -DNDEBUG --fmad=false --expt-relaxed-constexpr
     -ccbin ${CMAKE_CXX_COMPILER} -Xcompiler=-fPIC,-fvisibility=hidden
     -Xfatbin=-compress-all -Xptxas=--warn-on-spills -I${PROJECT_SOURCE_DIR})
 if(SLUICE_WERROR)

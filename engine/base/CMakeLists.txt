@@ -5,6 +5,6 @@ sluice_library(base
          absl::flat_hash_set absl::cleanup absl::function_ref nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE CLI11::CLI11 OpenSSL::Crypto PkgConfig::yaml_cpp spdlog::spdlog)
 set_source_files_properties(flags.cc PROPERTIES
-  COMPILE_DEFINITIONS SLUICE_VERSION="${PROJECT_VERSION}" COMPILE_OPTIONS -O0)
+  COMPILE_DEFINITIONS SLUICE_VERSION="${PROJECT_VERSION}" COMPILE_OPTIONS -Os)
 # The CUDA library links a few of its functions.
 set_target_properties(sluice_base PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -1,6 +1,6 @@
 # The host code and the list of kernels also make up the emulated library of the tests.
 set(kernels expand flash_attention float_gemm gemm general_attention join packed_gemm quantize
-            rope rowwise sample)
+            rope rowwise sample thin_attention)
 list(TRANSFORM kernels REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/device/\\0.cu")
 set_property(GLOBAL PROPERTY SLUICE_CUDA_KERNELS ${kernels})
 

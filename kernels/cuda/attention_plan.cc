@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "kernels/cuda/device/matrix.h"
 
@@ -10,20 +11,23 @@ namespace {
 
 int Segments(const AttentionTile& tile) { return CeilDiv(tile.end, kSegmentPositions); }
 
-void SortLongestFirst(std::vector<AttentionTile>& tiles) {
-  std::ranges::sort(tiles, std::greater{},
-                    [](const AttentionTile& tile) { return tile.end - tile.begin; });
+int Length(const AttentionTile& tile) { return tile.end - tile.begin; }
+
+bool IsThin(const AttentionTile& tile) {
+  return tile.first_query == 0 && tile.queries <= kThinTileQueries;
 }
 
-// Shortens a tile of one row to its first segment and appends the others.
-void Split(size_t index, int first_partial, AttentionPlan& plan) {
+// Shortens a tile of whole rows to its first segment and appends the others.
+void Split(size_t index, int rows, int first_partial, AttentionPlan& plan) {
   const AttentionTile whole = plan.tiles[index];
-  plan.splits.push_back({whole.first_row, first_partial, Segments(whole)});
+  for (int row = 0; row < rows; ++row) {
+    plan.splits.push_back({whole.first_row + row, first_partial + row, Segments(whole), rows});
+  }
   for (int segment = 0; segment < Segments(whole); ++segment) {
     AttentionTile& tile = segment == 0 ? plan.tiles[index] : plan.tiles.emplace_back(whole);
     tile.begin = segment * kSegmentPositions;
     tile.end = std::min(whole.end, tile.begin + kSegmentPositions);
-    tile.partial = first_partial + segment;
+    tile.partial = first_partial + segment * rows;
   }
 }
 
@@ -45,7 +49,7 @@ void PlanAttention(std::span<const SequenceSlice> sequences, std::span<const int
       segments += Segments(plan.tiles.back());
     }
   }
-  SortLongestFirst(plan.tiles);
+  std::ranges::sort(plan.tiles, std::greater{}, Length);
 
   // Half of an even share of the work leaves shorter tiles room to fill the gaps.
   const int64_t longest =
@@ -55,12 +59,16 @@ void PlanAttention(std::span<const SequenceSlice> sequences, std::span<const int
     const AttentionTile& tile = plan.tiles[i];
     const int count = Segments(tile);
     if (count <= longest) break;
-    const bool one_row = tile.first_query == 0 && tile.queries == resources.group;
-    if (!one_row || partials + count > resources.partials) continue;
-    Split(i, partials, plan);
-    partials += count;
+    const int rows = tile.queries / resources.group;
+    const bool whole_slice = tile.first_query == 0 && tile.queries < kTileQueries;
+    if (!whole_slice || partials + count * rows > resources.partials) continue;
+    Split(i, rows, partials, plan);
+    partials += count * rows;
   }
-  if (!plan.splits.empty()) SortLongestFirst(plan.tiles);
+  std::ranges::sort(plan.tiles, {}, [](const AttentionTile& tile) {
+    return std::pair(IsThin(tile), -Length(tile));
+  });
+  plan.thin_tiles = static_cast<int>(std::ranges::count_if(plan.tiles, IsThin));
 }
 
 size_t MostTiles(int rows, int sequences, const AttentionResources& resources) {

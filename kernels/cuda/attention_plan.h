@@ -17,11 +17,12 @@ struct AttentionResources {
 };
 
 struct AttentionPlan {
-  std::vector<AttentionTile> tiles;  // Longest first.
+  std::vector<AttentionTile> tiles;  // In the order of BatchView::tiles.
+  int thin_tiles = 0;
   std::vector<SplitRow> splits;
 };
 
-// `tables` says where each sequence's blocks are. A decoding sequence that would keep one block
+// `tables` says where each sequence's blocks are. A slice of one tile that would keep a block
 // busy long after the others are done is split into its segments. Reuses the plan's memory.
 void PlanAttention(std::span<const SequenceSlice> sequences, std::span<const int> tables,
                    const AttentionResources& resources, AttentionPlan& plan);

@@ -135,10 +135,12 @@ class CudaBackend : public GpuBackend {
 
   void AddNorm(int rows, const Tensor* delta, Tensor& residual, const Norm& norm,
                Tensor& out) override {
-    LaunchAddNorm(
-        stream_, rows,
-        {delta != nullptr ? Activations(*delta) : Matrix{}, Full(residual), Floats(norm.gain),
-         norm.epsilon, Activations(out), Floats(norm.bias), norm.centered});
+    products_->Produce(rows, Activations(out), [&](const Fp8Rows& rounded) {
+      LaunchAddNorm(
+          stream_, rows,
+          {delta != nullptr ? Activations(*delta) : Matrix{}, Full(residual), Floats(norm.gain),
+           norm.epsilon, Activations(out), Floats(norm.bias), norm.centered, rounded});
+    });
   }
 
   void Add(int rows, const Tensor& x, Tensor& sum) override {

@@ -24,7 +24,7 @@ absl::Status DeviceBatch::Reserve(const WorkLimits& limits) {
   resources_ = {
       .group = limits.query_heads / limits.kv_heads,
       .kv_heads = limits.kv_heads,
-      .blocks_at_once = allocator_.stream().multiprocessors() * kFlashBlocksPerMultiprocessor,
+      .blocks_at_once = allocator_.stream().multiprocessors() * kThinBlocksPerMultiprocessor,
       .partials = std::max<int>(segments, std::min<int64_t>(all_segments, kEnoughPartials))};
   const int sequences = std::min(limits.sequences, limits.rows);
   capacity_ = LayoutFor(limits.rows).tiles +
@@ -41,10 +41,10 @@ absl::Status DeviceBatch::Reserve(const WorkLimits& limits) {
   return staging_.Reserve(2 * capacity_);
 }
 
-DeviceBatch::Layout DeviceBatch::LayoutFor(int padded_rows) const {
+DeviceBatch::Layout DeviceBatch::LayoutFor(int padded_rows) {
   Layout layout = {.rows = sizeof(BatchCounts)};
   layout.splits = layout.rows + padded_rows * sizeof(BatchRow);
-  layout.tiles = layout.splits + std::min(padded_rows, limits_.sequences) * sizeof(SplitRow);
+  layout.tiles = layout.splits + padded_rows * sizeof(SplitRow);
   return layout;
 }
 
@@ -60,9 +60,10 @@ BatchView DeviceBatch::ViewForRecording(int padded_rows) const {
   BatchView view = ViewAt(LayoutFor(padded_rows));
   view.row_count = padded_rows;
   // Enough blocks to fill the GPU with one split row, and few that find nothing to do.
-  view.expected_tiles =
-      std::max(padded_rows, std::max(1, resources_.blocks_at_once / resources_.kv_heads));
-  view.expected_splits = std::min(padded_rows, view.expected_tiles / 2 + 1);
+  const int at_once = std::max(1, resources_.blocks_at_once / resources_.kv_heads);
+  const int tiles = std::max(padded_rows, at_once);
+  (resources_.group <= kThinTileQueries ? view.expected_thin_tiles : view.expected_tiles) = tiles;
+  view.expected_splits = std::min(padded_rows, at_once);
   return view;
 }
 
@@ -84,8 +85,8 @@ BatchView DeviceBatch::Upload(const Batch& batch, int padded_rows) {
   const size_t bytes = (first_word + table_words) * sizeof(BlockId);
   SLUICE_CHECK(bytes <= capacity_);
   std::byte* staged = staging_.Take(bytes);
-  const BatchCounts counts = {static_cast<int>(plan_.tiles.size()),
-                              static_cast<int>(plan_.splits.size())};
+  const BatchCounts counts = {static_cast<int>(plan_.tiles.size()) - plan_.thin_tiles,
+                              plan_.thin_tiles, static_cast<int>(plan_.splits.size())};
   std::memcpy(staged, &counts, sizeof(counts));
   std::ranges::copy(plan_.splits, reinterpret_cast<SplitRow*>(staged + layout.splits));
   std::ranges::copy(plan_.tiles, reinterpret_cast<AttentionTile*>(staged + layout.tiles));
@@ -108,6 +109,7 @@ BatchView DeviceBatch::Upload(const Batch& batch, int padded_rows) {
   BatchView view = ViewAt(layout);
   view.row_count = static_cast<int>(batch.tokens.size());
   view.expected_tiles = counts.tiles;
+  view.expected_thin_tiles = counts.thin_tiles;
   view.expected_splits = counts.splits;
   return view;
 }

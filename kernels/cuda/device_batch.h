@@ -31,7 +31,7 @@ class DeviceBatch {
     size_t tiles;
   };
 
-  Layout LayoutFor(int padded_rows) const;
+  static Layout LayoutFor(int padded_rows);
   BatchView ViewAt(const Layout& layout) const;
 
   Allocator& allocator_;

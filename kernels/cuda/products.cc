@@ -38,10 +38,14 @@ void Products::Linear(int rows, const Matrix& x, std::span<const Projection> pro
 void Products::GatedLinear(int rows, const Matrix& x, const Projection& gate, const Projection& up,
                            const Matrix& out) {
   if (rows == 0) return;
-  if (!UsesBlas(rows) && dtype_ != DType::kFloat32 && HasFloats(gate) && HasFloats(up)) {
-    LaunchGemm(allocator_.stream(),
-               {rows, x, out, {PartOf(gate, 0), PartOf(up, 0)}, 2, /*gated=*/true});
-    return;
+  Stream& stream = allocator_.stream();
+  const Quantization& quantization = gate.weight->quantization;
+  if (dtype_ != DType::kFloat32 && quantization == up.weight->quantization) {
+    const GemmArgs fused = {rows, x, out, {PartOf(gate, 0), PartOf(up, 0)}, 2, /*gated=*/true};
+    if (HasFloats(gate) && !UsesBlas(rows)) return LaunchGemm(stream, fused);
+    if (!HasFloats(gate) && quantized_.TakesPlainly(rows, quantization)) {
+      return LaunchPackedGemm(stream, quantization.encoding, fused);
+    }
   }
   const Matrix both = {gate_and_up_.get(), dtype_, 2 * out.stride()};
   if (out.cols == out.stride()) {
@@ -50,7 +54,8 @@ void Products::GatedLinear(int rows, const Matrix& x, const Projection& gate, co
     Apply(rows, x, {&gate, 1}, both, 0);
     Apply(rows, x, {&up, 1}, both, out.stride());
   }
-  LaunchGate(allocator_.stream(), rows, {both, out});
+  Produce(rows, out,
+          [&](const Fp8Rows& rounded) { LaunchGate(stream, rows, {both, out, rounded}); });
 }
 
 void Products::Apply(int rows, const Matrix& x, std::span<const Projection> projections,

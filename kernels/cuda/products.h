@@ -21,6 +21,11 @@ class Products {
   bool Expect(const Weight& weight) { return quantized_.Expect(weight); }
   absl::Status Reserve(const WorkLimits& limits);
 
+  // As in QuantizedProducts.
+  void Produce(int rows, const Matrix& out, absl::FunctionRef<void(const Fp8Rows&)> launch) {
+    quantized_.Produce(rows, out, launch);
+  }
+
   void Linear(int rows, const Matrix& x, std::span<const Projection> projections,
               const Matrix& out);
   void GatedLinear(int rows, const Matrix& x, const Projection& gate, const Projection& up,

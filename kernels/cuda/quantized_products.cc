@@ -4,7 +4,6 @@
 
 #include "engine/base/check.h"
 #include "engine/base/status.h"
-#include "kernels/cuda/device/quantize.h"
 #include "kernels/cuda/parts.h"
 
 namespace sluice::cuda {
@@ -27,6 +26,29 @@ bool QuantizedProducts::TakesFp8(const Quantization& quantization) const {
          allocator_.stream().capability() >= kFirstFp8Capability;
 }
 
+bool QuantizedProducts::DecodesInRegisters(int rows) const {
+  return dtype_ != DType::kFloat32 && (blas_ == nullptr || rows <= kMostPackedRows);
+}
+
+bool QuantizedProducts::TakesPlainly(int rows, const Quantization& quantization) const {
+  return quantization.encoding != Encoding::kInt8 && DecodesInRegisters(rows) &&
+         (rows <= kMostStreamingRows || !TakesFp8(quantization));
+}
+
+Fp8Rows QuantizedProducts::Fp8RowsFor(float limit) const {
+  return {As<Float8>(rounded_x_), As<float>(row_scales_), limit};
+}
+
+void QuantizedProducts::Produce(int rows, const Matrix& out,
+                                absl::FunctionRef<void(const Fp8Rows&)> launch) {
+  const auto limit = fp8_limits_.find(out.cols);
+  if (limit == fp8_limits_.end() || rows <= kMostStreamingRows || rows > most_rows_) {
+    return launch({});
+  }
+  launch(Fp8RowsFor(limit->second));
+  rounded_ = {out.data, rows, limit->second, allocator_.stream().progress()};
+}
+
 bool QuantizedProducts::Expect(const Weight& weight) {
   const Quantization& quantization = weight.quantization;
   if (quantization.encoding == Encoding::kFloat) return false;
@@ -38,11 +60,14 @@ bool QuantizedProducts::Expect(const Weight& weight) {
   if (quantization.encoding == Encoding::kInt8 || TakesFp8(quantization)) {
     needs_.widest_rounded = std::max(needs_.widest_rounded, weight.cols);
   }
+  if (TakesFp8(quantization)) fp8_limits_[weight.cols] = quantization.activation_limit;
   return needs_ != before;
 }
 
 absl::Status QuantizedProducts::Reserve(const WorkLimits& limits) {
   for (Buffer* buffer : {&slab_, &rounded_x_, &row_scales_}) buffer->reset();
+  most_rows_ = 0;
+  rounded_ = {};
   if (!expected()) return absl::OkStatus();
   if (blas_ != nullptr || dtype_ == DType::kFloat32) {
     const size_t least = kSlabOutputs * Matrix{nullptr, dtype_, needs_.widest}.row_bytes();
@@ -53,6 +78,7 @@ absl::Status QuantizedProducts::Reserve(const WorkLimits& limits) {
   const size_t row_bytes = SizeOf(dtype_) * ByteRowStride(needs_.widest_rounded);
   ASSIGN_OR_RETURN(rounded_x_, allocator_.Device(limits.rows * row_bytes, "activations"));
   ASSIGN_OR_RETURN(row_scales_, allocator_.Device(limits.rows * sizeof(float), "activations"));
+  most_rows_ = limits.rows;
   return absl::OkStatus();
 }
 
@@ -65,9 +91,11 @@ void QuantizedProducts::Apply(int rows, const Matrix& x, std::span<const Project
     LaunchRoundToInt8(allocator_.stream(), rows, {x, quantization.outlier_threshold, rounded});
     ApplyWeightOnly(rows, rounded, projections, out, first_column);
   } else if (rows > kMostStreamingRows && TakesFp8(quantization)) {
-    LaunchQuantizeFp8(
-        allocator_.stream(), rows,
-        {x, quantization.activation_limit, As<uint8_t>(rounded_x_), As<float>(row_scales_)});
+    Stream& stream = allocator_.stream();
+    const float limit = quantization.activation_limit;
+    if (rounded_ != Rounded{x.data, rows, limit, stream.progress()}) {
+      LaunchQuantizeFp8(stream, rows, {x, Fp8RowsFor(limit)});
+    }
     ApplyFp8(rows, x, projections, out, first_column);
   } else {
     ApplyWeightOnly(rows, x, projections, out, first_column);
@@ -107,9 +135,7 @@ void QuantizedProducts::ApplyWeightOnly(int rows, const Matrix& x,
       LaunchPackedGemm(allocator_.stream(), encoding, args);
     });
   };
-  if (dtype_ != DType::kFloat32 && (blas_ == nullptr || rows <= kMostPackedRows)) {
-    return multiply_packed(projections, first_column);
-  }
+  if (DecodesInRegisters(rows)) return multiply_packed(projections, first_column);
   for (const Projection& projection : projections) {
     if (!MultiplyExpanded(rows, x, projection, out, first_column)) {
       multiply_packed({&projection, 1}, first_column);

@@ -44,8 +44,9 @@ void PackGgufRow(Encoding encoding, const std::byte* stored, int cols, int row, 
     stored += layout.gguf.bytes;
     std::byte* record = data + layout.RecordOffset(row, first, cols);
     const std::array<uint16_t, 2> factors = {block.scale, block.minimum};
-    std::memcpy(record + layout.blocks + layout.BlockSlot(row, first) * layout.block_bytes,
-                factors.data(), layout.block_bytes);
+    std::memcpy(
+        record + layout.blocks + layout.BlockSlot(layout.Slot(row, first)) * layout.block_bytes,
+        factors.data(), layout.block_bytes);
     for (int i = 0; i < block_units; ++i) {
       const unsigned slot = layout.Slot(row, first + i);
       const uint8_t* codes = &block.codes[i * kUnitWeights];

@@ -73,6 +73,7 @@ void Stream::MakeCurrent() { Check(cudaSetDevice(gpu_), "cudaSetDevice"); }
 cudaStream_t Stream::handle() {
   MakeCurrent();
   follows_launch_ = false;
+  ++progress_;
   return handle_;
 }
 

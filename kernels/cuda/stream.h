@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,6 +48,9 @@ class Stream {
   int multiprocessors() const { return multiprocessors_; }
   int capability() const { return capability_; }
 
+  // Changes whenever work is queued, or would be in a rehearsal.
+  uint64_t progress() const { return progress_; }
+
   // `args` points to the kernel's one argument. An empty grid is no work.
   void Launch(const char* name, const void* kernel, const LaunchShape& shape, void* args);
   void Copy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind);
@@ -71,6 +75,7 @@ class Stream {
   bool can_overlap_kernels_ = false;
   bool overlap_kernels_ = false;
   bool follows_launch_ = false;
+  uint64_t progress_ = 0;
   std::vector<const void*> enlarged_kernels_;
   std::string failure_;
   Reason reason_ = Reason::kOther;

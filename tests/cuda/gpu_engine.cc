@@ -47,7 +47,9 @@ std::unique_ptr<Engine> StartOnGpu(const GpuCase& gpu, const std::filesystem::pa
   ReplicaDevices devices = {std::vector<std::vector<Placement>>(ranks)};
   if (on_gpu.first > 0) PlaceOnCpu(ranks, on_gpu.first, devices);
   PlaceOnGpu(gpu, ranks, on_gpu.count, devices);
-  return std::make_unique<Engine>(LoadModel(folder, config, options, std::move(devices)).value());
+  auto draft = options.speculative_model.empty() ? nullptr : gpu.NewBackend().value();
+  return std::make_unique<Engine>(
+      LoadModel(folder, config, options, std::move(devices), std::move(draft)).value());
 }
 
 }  // namespace sluice::test

@@ -1,5 +1,8 @@
 // The paths that the CUDA back end chooses among for a product with quantized weights.
 
+#include <array>
+#include <cmath>
+#include <functional>
 #include <string>
 
 #include "tests/cuda/gpus.h"
@@ -62,6 +65,47 @@ TEST_P(QuantizedPathTest, Fp8LeavesItsInputsAloneUnlessAsked) {
   const ProductHarness products(device, ArithmeticWith(Fp8::kNever),
                                 {RandomMatrix(random_, {Encoding::kFp8}, 32, 64)});
   EXPECT_TRUE(products.CheckLinear(InputsBetweenFp8Values(random_, 16, 64)));
+}
+
+// A norm or a gate also leaves its output as FP8, for a product that follows at once.
+TEST_P(QuantizedPathTest, Fp8InputsAreTheSameWhicheverKernelRoundsThem) {
+  constexpr int kRows = 40;
+  const Device device = NewDevice();
+  for (const int cols : {75, emulated() ? 160 : 8200}) {
+    const auto load = [&](int outputs, int inputs, float limit) {
+      const EncodedMatrix matrix =
+          RandomMatrix(random_, {Encoding::kFp8, true, limit}, outputs, inputs);
+      return device->LoadWeight(matrix.Source()).value();
+    };
+    const auto capped = load(16, cols, kLimit);
+    const auto uncapped = load(16, cols, INFINITY);
+    const auto gate = load(cols, 32, INFINITY);
+    device.Reserve({.rows = kRows, .widest_input = cols, .widest_gate = cols});
+    const auto residual = device.Upload(random_.Uniform(kRows * cols), cols, Precision::kFull);
+    const auto gain = device.UploadVector(random_.Uniform(cols, 3));
+    const auto narrow = device.Upload(random_.Uniform(kRows * 32), 32);
+    const auto x = device.Blank(kRows, cols);
+    const auto times = [&](const Weight& weight, const Tensor& input) {
+      const auto out = device.Blank(kRows, 16);
+      device->Linear(kRows, input, std::array{Projection{&weight}}, *out);
+      return device.Download(*out);
+    };
+    const std::array<std::function<void()>, 2> producers = {
+        [&] { device->AddNorm(kRows, nullptr, *residual, {gain.get(), 1e-5F}, *x); },
+        [&] { device->GatedLinear(kRows, *narrow, {gate.get()}, {gate.get()}, *x); }};
+    const auto out = device.Blank(kRows, 16);
+    for (const auto& produce : producers) {
+      for (const Weight* weight : {uncapped.get(), capped.get()}) {
+        for (const bool changed : {false, true}) {
+          produce();
+          if (changed) device->Gelu(kRows, GeluForm::kErf, *x);
+          device->Linear(kRows, *x, std::array{Projection{weight}}, *out);
+          const Floats at_once = device.Download(*out);
+          EXPECT_TRUE(SameBits(at_once, times(*weight, *x))) << cols << " columns";
+        }
+      }
+    }
+  }
 }
 
 TEST_P(QuantizedPathTest, AMatrixIsExpandedInSeveralSlabs) {

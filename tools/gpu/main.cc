@@ -41,24 +41,37 @@ absl::Status MeasureTogether(const Machine& machine, const Workload& workload) {
   const int ranks =
       std::min({static_cast<int>(machine.gpus.size()), kMostRanks, workload.model.query_heads});
   RETURN_IF_ERROR(MeasureLinks(*machine.library, ranks, workload, std::cout));
-  return MeasureModel(*machine.library, machine.gpus.front(), ranks, workload, std::cout);
+  return MeasureModel(*machine.library, machine.gpus.front(), ranks, Trial::kUsual, workload,
+                      std::cout);
 }
 
 int Run(std::span<char* const> arguments) {
   std::string what = "model";
   std::string shape = "auto";
+  std::string quantization = "none";
+  std::string cache = "auto";
+  std::vector<std::string> encodings = {"none"};
+  for (const Encoding each : QuantizedEncodings()) encodings.emplace_back(NameOf(each));
   const Command command = {
       "sluice-gpu-bench",
       "Measures the CUDA back end on dummy weights. Exits with 3 if there is no usable GPU.",
       {{.name = "WHAT",
         .target = &what,
-        .help = "List the GPUs, time the first on a whole model or on single ops, "
-                "or time up to eight together",
-        .choices = {"gpus", "model", "ops", "parallel"}},
+        .help = "List the GPUs; time a whole model in each mode, in the usual one or under a crowd "
+                "of requests; time single ops; or time up to eight GPUs together",
+        .choices = {"gpus", "model", "usual", "crowd", "ops", "parallel"}},
        {.name = "--shape",
         .target = &shape,
-        .help = "The Llama to imitate; auto takes the largest that fits",
-        .choices = {"auto", "8b", "1b", "tiny"}}}};
+        .help = "The Llama to imitate; auto takes the 8B if it fits",
+        .choices = {"auto", "70b", "8b", "1b", "tiny"}},
+       {.name = "--quantization",
+        .target = &quantization,
+        .help = "The encoding of a whole model's weights",
+        .choices = encodings},
+       {.name = "--kv-cache-dtype",
+        .target = &cache,
+        .help = "The type of the KV cache; auto is bfloat16",
+        .choices = {"auto", "fp8"}}}};
   if (const auto exit_code = ParseCommandLine(command, arguments)) return *exit_code;
 
   const absl::StatusOr<Machine> machine = OpenMachine();
@@ -72,10 +85,15 @@ int Run(std::span<char* const> arguments) {
   }
   std::cout << std::unitbuf;  // A run that is cut short keeps what it has measured.
   const GpuInfo& gpu = machine->gpus.front();
-  const Workload workload = WorkloadFor(shape, gpu);
+  const Workload workload =
+      WorkloadFor(shape, EncodingNamed(quantization).value_or(Encoding::kFloat),
+                  cache == "fp8" ? DType::kFloat8 : DType::kBFloat16, gpu);
   if (what == "parallel") return ExitCode(MeasureTogether(*machine, workload));
-  return ExitCode(what == "model" ? MeasureModel(*machine->library, gpu, 1, workload, std::cout)
-                                  : MeasureOps(*machine->library, workload, std::cout));
+  if (what == "ops") return ExitCode(MeasureOps(*machine->library, workload, std::cout));
+  const Trial trial = what == "crowd"   ? Trial::kCrowd
+                      : what == "usual" ? Trial::kUsual
+                                        : Trial::kModes;
+  return ExitCode(MeasureModel(*machine->library, gpu, 1, trial, workload, std::cout));
 }
 
 }  // namespace

@@ -26,8 +26,9 @@ struct Mode {
   bool has_targets() const { return !eager && !deterministic && ranks == 1; }
 };
 
-std::vector<Mode> ModesFor(int ranks) {
+std::vector<Mode> ModesFor(int ranks, Trial trial) {
   if (ranks > 1) return {{.suffix = Message(", ", ranks, " GPUs"), .ranks = ranks}};
+  if (trial != Trial::kModes) return {Mode{}};
   return {{},
           {.suffix = ", eager", .eager = true},
           {.suffix = ", deterministic", .deterministic = true}};
@@ -107,14 +108,22 @@ class ModelSpeed {
            absl::StrFormat("copies %.0f GB/s of a peak of %.0f; bfloat16 GEMM %.0f TFLOP/s",
                            rates_.copy_bytes_per_second / 1e9, gpu_.peak_bytes_per_second / 1e9,
                            rates_.gemm_flops / 1e12));
-    Report("model", std::nullopt, workload_.name + "'s shape in bfloat16, with dummy weights");
+    const Workload::Model& model = workload_.model;
+    Report(
+        "model", std::nullopt,
+        Message(workload_.name, "'s shape in ",
+                model.encoding == Encoding::kFloat ? "bfloat16" : NameOf(model.encoding),
+                model.cache == DType::kFloat8 ? " and an FP8 cache" : "", ", with dummy weights"));
   }
 
-  absl::Status Measure(const fs::path& folder, const Mode& mode) {
+  absl::Status Measure(const fs::path& folder, const Mode& mode, Trial trial) {
     const double start = Now();
-    ASSIGN_OR_RETURN(LoadedModel model, LoadModel(folder, Options(mode)));
+    ASSIGN_OR_RETURN(
+        LoadedModel model,
+        LoadModel(folder, trial == Trial::kCrowd ? CrowdOptions(mode) : Options(mode)));
     LogInfo(absl::StrFormat("Loaded in %.1f s onto %s", Now() - start, model.info.device));
     Engine engine(std::move(model));
+    if (trial == Trial::kCrowd) return MeasureCrowd(engine, mode);
     RETURN_IF_ERROR(MeasureDecode(engine, mode));
     // Prompts never run as graphs.
     if (!mode.eager) RETURN_IF_ERROR(MeasurePrefill(engine, mode));
@@ -128,6 +137,10 @@ class ModelSpeed {
     EngineOptions options;
     options.load_format = "dummy";
     options.device = "cuda";
+    if (workload_.model.encoding != Encoding::kFloat) {
+      options.quantization = NameOf(workload_.model.encoding);
+    }
+    if (workload_.model.cache == DType::kFloat8) options.kv_cache_dtype = "fp8";
     options.max_model_len = workload_.prefill_tokens + 1;
     options.kv_cache_tokens = sequences * blocks_each * kBlockTokens + *options.max_model_len;
     options.max_num_seqs = sequences;
@@ -136,6 +149,34 @@ class ModelSpeed {
     options.enforce_eager = mode.eager;
     options.deterministic = mode.deterministic;
     return options;
+  }
+
+  EngineOptions CrowdOptions(const Mode& mode) const {
+    const Workload::Crowd& crowd = workload_.crowd;
+    EngineOptions options = Options(mode);
+    options.max_model_len = crowd.prompt_tokens + crowd.output_tokens;
+    options.kv_cache_tokens.reset();
+    options.gpu_memory_utilization = 0.95;
+    options.max_num_seqs = crowd.requests;
+    options.max_num_batched_tokens = crowd.step_tokens;
+    return options;
+  }
+
+  absl::Status MeasureCrowd(Engine& engine, const Mode& mode) {
+    const auto [requests, prompt_tokens, output_tokens, step_tokens] = workload_.crowd;
+    RETURN_IF_ERROR(Generate(engine, 1, prompt_tokens, 2).status());
+    const double start = Now();
+    ASSIGN_OR_RETURN(const std::vector<Arrivals> all,
+                     Generate(engine, requests, prompt_tokens, output_tokens));
+    const double rate = 1.0 * requests * output_tokens / (Now() - start);
+    const double target = TargetOf(mode, &Workload::Targets::output_tokens_per_second);
+    Report(
+        Message("crowd", mode.suffix),
+        target > 0 ? std::optional(Goal{rate >= target, Message(target)}) : std::nullopt,
+        absl::StrFormat("%.0f output tokens/s for %d requests of %d in and %d out; the last had "
+                        "its first token after %.2f s",
+                        rate, requests, prompt_tokens, output_tokens, all.back().front() - start));
+    return absl::OkStatus();
   }
 
   absl::Status MeasureDecode(Engine& engine, const Mode& mode) {
@@ -176,21 +217,25 @@ class ModelSpeed {
   }
 
   struct Goal {
-    double share = 0;
-    double target = 0;
+    bool met = false;
+    std::string target;
   };
 
-  std::optional<Goal> GoalOf(const Mode& mode, double share,
-                             double Workload::Targets::* target) const {
-    if (!workload_.targets || !mode.has_targets()) return std::nullopt;
-    return Goal{share, *workload_.targets.*target};
+  double TargetOf(const Mode& mode, double Workload::Targets::* target) const {
+    return mode.has_targets() ? workload_.targets.*target : 0;
   }
 
-  void Report(const std::string& name, std::optional<Goal> goal, const std::string& figure) {
+  std::optional<Goal> GoalOf(const Mode& mode, double share,
+                             double Workload::Targets::* which) const {
+    const double target = TargetOf(mode, which);
+    if (target == 0) return std::nullopt;
+    return Goal{share >= target, absl::StrFormat("%.0f%%", 100 * target)};
+  }
+
+  void Report(const std::string& name, const std::optional<Goal>& goal, const std::string& figure) {
     if (goal) {
-      out_ << absl::StrFormat("%s\t%s\t%s (target %.0f%%)\n", name,
-                              goal->share >= goal->target ? "met" : "MISSED", figure,
-                              100 * goal->target);
+      out_ << absl::StrFormat("%s\t%s\t%s (target %s)\n", name, goal->met ? "met" : "MISSED",
+                              figure, goal->target);
     } else {
       out_ << name << "\tmeasured\t" << figure << '\n';
     }
@@ -204,7 +249,7 @@ class ModelSpeed {
 
 }  // namespace
 
-absl::Status MeasureModel(const CudaLibrary& library, const GpuInfo& gpu, int ranks,
+absl::Status MeasureModel(const CudaLibrary& library, const GpuInfo& gpu, int ranks, Trial trial,
                           const Workload& workload, std::ostream& out) {
   std::error_code ignored;
   std::string folder = fs::temp_directory_path(ignored) / "sluice-gpu-bench-XXXXXX";
@@ -215,7 +260,9 @@ absl::Status MeasureModel(const CudaLibrary& library, const GpuInfo& gpu, int ra
   ASSIGN_OR_RETURN(const GpuRates rates, library.MeasureRates(0, workload.rates_size));
   ModelSpeed speed(gpu, rates, workload, out);
   if (ranks == 1) speed.ReportCard();
-  for (const Mode& mode : ModesFor(ranks)) RETURN_IF_ERROR(speed.Measure(folder, mode));
+  for (const Mode& mode : ModesFor(ranks, trial)) {
+    RETURN_IF_ERROR(speed.Measure(folder, mode, trial));
+  }
   return absl::OkStatus();
 }
 

@@ -111,7 +111,7 @@ class OpTimer {
     ASSIGN_OR_RETURN(
         const auto cache,
         backend_->NewKvCache({layers, static_cast<int>(blocks.size()), model.query_heads,
-                              model.kv_heads, model.head_dim(), kType}));
+                              model.kv_heads, model.head_dim(), model.cache}));
     ASSIGN_OR_RETURN(const auto qkv, RandomTensor(most_rows_, model.hidden + 2 * model.kv_width()));
     ASSIGN_OR_RETURN(const auto out,
                      backend_->NewTensor(most_rows_, model.hidden, Precision::kActivation));

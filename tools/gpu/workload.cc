@@ -5,7 +5,6 @@
 namespace sluice::gpu_bench {
 namespace {
 
-constexpr double kValueBytes = SizeOf(DType::kBFloat16);
 // The 8B's 15 GiB of weights and the KV cache of the largest batch fit a card sold as 24 GB.
 constexpr uint64_t kMemoryFor8b = uint64_t{21} << 30;
 
@@ -16,8 +15,21 @@ Workload Llama8b() {
                     .intermediate = 14336,
                     .query_heads = 32,
                     .kv_heads = 8,
+                    .vocab_size = 128256}};
+}
+
+Workload Llama70b() {
+  return {.name = "Llama-3.1-70B",
+          .model = {.layers = 80,
+                    .hidden = 8192,
+                    .intermediate = 28672,
+                    .query_heads = 64,
+                    .kv_heads = 8,
                     .vocab_size = 128256},
-          .targets = {{.decode_share_of_peak = 0.75, .prefill_share_of_gemm = 0.65}}};
+          .samples = 3,
+          .output_tokens = 48,
+          .batches = {8, 32},
+          .crowd = {.requests = 16, .step_tokens = 2048}};
 }
 
 Workload Llama1b() {
@@ -31,7 +43,6 @@ Workload Llama1b() {
                     .tied_embeddings = true}};
 }
 
-// It has the 8B's targets, so that the emulator shows how a miss is reported.
 Workload Tiny() {
   return {.name = "A tiny Llama",
           .model = {.layers = 1,
@@ -40,13 +51,13 @@ Workload Tiny() {
                     .query_heads = 2,
                     .kv_heads = 1,
                     .vocab_size = 512},
-          .targets = Llama8b().targets,
           .rates_size = 64,
           .samples = 1,
           .prompt_tokens = 4,
           .output_tokens = 6,
           .prefill_tokens = 32,
           .batches = {2, 3},
+          .crowd = {3, 20, 4, 32},
           .calls = 2,
           .rotated_bytes = 32 << 10,
           .product_rows = {1, 16},
@@ -64,12 +75,33 @@ double ValuesAfterAttention(const Workload::Model& model) {
 
 double HeadValues(const Workload::Model& model) { return 1.0 * model.hidden * model.vocab_size; }
 
+// The tiny model has the 8B's, so that the emulator shows how a miss is reported.
+Workload::Targets TargetsOf(const std::string& shape, const Workload::Model& model) {
+  if (shape == "70b" && model.encoding == Encoding::kQ6K) return {.decode_share_of_peak = 0.7};
+  if (shape != "8b" && shape != "tiny") return {};
+  if (model.encoding == Encoding::kFloat) return {0.8, 0.65};
+  if (model.encoding == Encoding::kFp8) return {.output_tokens_per_second = 15220};
+  return {};
+}
+
+double BytesPerWeight(Encoding encoding, int cols) {
+  return 1.0 * RowBytes(encoding, DType::kBFloat16, cols) / cols;
+}
+
 }  // namespace
 
-Workload WorkloadFor(const std::string& shape, const GpuInfo& gpu) {
-  if (shape == "tiny") return Tiny();
-  const bool large = shape == "auto" ? gpu.memory_bytes >= kMemoryFor8b : shape == "8b";
-  return large ? Llama8b() : Llama1b();
+Workload WorkloadFor(const std::string& shape, Encoding encoding, DType cache, const GpuInfo& gpu) {
+  if (shape == "auto") {
+    return WorkloadFor(gpu.memory_bytes >= kMemoryFor8b ? "8b" : "1b", encoding, cache, gpu);
+  }
+  Workload workload = shape == "70b"  ? Llama70b()
+                      : shape == "8b" ? Llama8b()
+                      : shape == "1b" ? Llama1b()
+                                      : Tiny();
+  workload.model.encoding = encoding;
+  workload.model.cache = cache;
+  workload.targets = TargetsOf(shape, workload.model);
+  return workload;
 }
 
 std::string ConfigJson(const Workload::Model& model) {
@@ -88,8 +120,11 @@ std::string ConfigJson(const Workload::Model& model) {
 }
 
 double DecodeBytes(const Workload::Model& model, int context) {
-  const double layer = (QkvValues(model) + ValuesAfterAttention(model)) * kValueBytes;
-  return model.layers * (layer + KvBytes(model, context)) + HeadValues(model) * kValueBytes;
+  const double layer = (QkvValues(model) + ValuesAfterAttention(model)) *
+                       BytesPerWeight(model.encoding, model.hidden);
+  const Encoding head = IsGguf(model.encoding) ? model.encoding : Encoding::kFloat;
+  return model.layers * (layer + KvBytes(model, context)) +
+         HeadValues(model) * BytesPerWeight(head, model.hidden);
 }
 
 double PrefillFlops(const Workload::Model& model, int tokens) {
@@ -104,7 +139,7 @@ double AttentionFlops(const Workload::Model& model, int rows, int length) {
 }
 
 double KvBytes(const Workload::Model& model, int positions) {
-  return 2 * kValueBytes * model.kv_width() * positions;
+  return 2.0 * SizeOf(model.cache) * model.kv_width() * positions;
 }
 
 }  // namespace sluice::gpu_bench

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +18,8 @@ struct Workload {
     int kv_heads = 0;
     int vocab_size = 0;
     bool tied_embeddings = false;
+    Encoding encoding = Encoding::kFloat;  // Of the layers. GGUF's also take the head.
+    DType cache = DType::kBFloat16;
 
     int head_dim() const { return hidden / query_heads; }
     int kv_width() const { return kv_heads * head_dim(); }
@@ -29,14 +30,16 @@ struct Workload {
     int rows = 0;
     int length = 0;  // Whole blocks.
   };
+  // Those that are 0 do not apply.
   struct Targets {
     double decode_share_of_peak = 0;
     double prefill_share_of_gemm = 0;
+    double output_tokens_per_second = 0;
   };
 
   std::string name;
   Model model;
-  std::optional<Targets> targets;
+  Targets targets;
   int rates_size = 8192;  // For CudaLibrary::MeasureRates.
   int samples = 5;        // That a median is taken of, after one more to warm up.
 
@@ -45,6 +48,14 @@ struct Workload {
   int output_tokens = 96;
   int prefill_tokens = 2048;
   std::vector<int> batches = {32, 128};
+
+  // Requests that all arrive at once, timed from then until the last has ended.
+  struct Crowd {
+    int requests = 512;
+    int prompt_tokens = 1000;
+    int output_tokens = 1000;
+    int step_tokens = 8192;
+  } crowd;
 
   // One op at a time.
   int calls = 32;                     // In a sample: enough to hide the wait that ends it.
@@ -56,8 +67,9 @@ struct Workload {
   std::vector<int> sampled_rows = {1, 32, 128};
 };
 
-// `shape` is "8b", "1b", "tiny" (for the emulator), or "auto" for the largest that suits the GPU.
-Workload WorkloadFor(const std::string& shape, const GpuInfo& gpu);
+// `shape` is "70b", "8b", "1b", "tiny" (for the emulator), or "auto" for the larger of the middle
+// two that suits the GPU.
+Workload WorkloadFor(const std::string& shape, Encoding encoding, DType cache, const GpuInfo& gpu);
 
 // The model's config.json, in bfloat16.
 std::string ConfigJson(const Workload::Model& model);

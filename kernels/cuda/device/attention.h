@@ -33,8 +33,8 @@ struct AttentionArgs {
 // The weighted values, the highest score and the sum of weights of one query over one segment.
 constexpr int PartialFloats(int head_dim) { return head_dim + 2; }
 
-// How many blocks of flash attention a multiprocessor holds at once, at most.
-inline constexpr int kFlashBlocksPerMultiprocessor = 2;
+// How many blocks of thin attention a multiprocessor holds at once, at most.
+inline constexpr int kThinBlocksPerMultiprocessor = 3;
 
 constexpr bool HasFlashAttention(DType activations, DType cache, int head_dim) {
   return activations != DType::kFloat32 && cache != DType::kFloat32 &&
@@ -43,6 +43,8 @@ constexpr bool HasFlashAttention(DType activations, DType cache, int head_dim) {
 
 // On tensor cores, over the batch's tiles. A query's bits do not depend on the tiling.
 void LaunchFlashAttention(Stream& stream, const AttentionArgs& args);
+// Its share of the work for the thin tiles.
+void LaunchThinAttention(Stream& stream, const AttentionArgs& args);
 
 // For any head size and types, in float32, with a block for each row and head.
 void LaunchGeneralAttention(Stream& stream, const AttentionArgs& args);

@@ -14,6 +14,8 @@ namespace sluice::cuda {
 inline constexpr int kSegmentPositions = 256;
 // The most queries that one block attends with.
 inline constexpr int kTileQueries = 64;
+// The most of a thin tile, which is a whole slice.
+inline constexpr int kThinTileQueries = 16;
 
 struct alignas(16) BatchRow {
   int32_t token;     // Or -1 - slot, for that slot's pending token.
@@ -47,7 +49,7 @@ struct alignas(16) AttentionTile {
   int32_t begin;  // A multiple of kSegmentPositions.
   int32_t end;
   int32_t table;
-  int32_t partial;  // Where the result waits to be folded, or -1 if it is final.
+  int32_t partial;  // Where the first row's result waits to be folded, or -1 if it is final.
 };
 
 // A row whose segments are attended to by separate blocks.
@@ -55,10 +57,12 @@ struct alignas(16) SplitRow {
   int32_t row;
   int32_t first_partial;
   int32_t partials;
+  int32_t stride;  // From one of them to the next.
 };
 
 struct alignas(16) BatchCounts {
   int32_t tiles;
+  int32_t thin_tiles;
   int32_t splits;
 };
 
@@ -66,12 +70,14 @@ struct BatchView {
   const BatchCounts* counts = nullptr;
   const BatchRow* rows = nullptr;
   const SplitRow* splits = nullptr;
-  const AttentionTile* tiles = nullptr;  // Longest first.
+  const AttentionTile* tiles =
+      nullptr;  // The thin ones follow the others. Each kind is longest first.
   const BlockId* tables = nullptr;
 
-  // For sizing grids. Kernels loop until `counts` is reached, so the last two may be guesses.
+  // For sizing grids. Kernels loop until `counts` is reached, so the last three may be guesses.
   int row_count = 0;
   int expected_tiles = 0;
+  int expected_thin_tiles = 0;
   int expected_splits = 0;
 };
 

@@ -16,13 +16,13 @@ __device__ __forceinline__ void StoreEight(float4 low, float4 high, T* values) {
 // A warp takes 8 rows × 4 units, as a record holds them.
 template <typename Unit>
 __global__ void __launch_bounds__(kWarps* kWarpLanes) ExpandKernel(const ExpandArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const int row = blockIdx.x * kRecordRows + Lane() / 4;
   const int unit = (blockIdx.y * kWarps + Warp()) * 4 + Lane() % 4;
   if (row >= args.rows || unit * kUnitWeights >= args.out.cols) return;
   const int source = args.tokens.rows != nullptr ? args.tokens.TableRow(row) : args.first_row + row;
   Unit weights;
-  weights.Load(args.weight, source >= 0 ? source : 0, unit);
+  weights.Load(Unit::Find(args.weight, source >= 0 ? source : 0, unit), /*inside=*/true);
 #pragma unroll
   for (int chunk = 0; chunk < kUnitWeights / 8; ++chunk) {
     const int column = unit * kUnitWeights + 8 * chunk;

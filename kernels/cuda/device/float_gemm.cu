@@ -17,7 +17,7 @@ struct FloatGemmArgs {
 };
 
 __global__ void __launch_bounds__(kWarps* kWarpLanes) FloatGemmKernel(const FloatGemmArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const int output = blockIdx.x * kWarps + Warp();
   if (output >= args.part.outputs) return;
   const int first_row = blockIdx.y * kRows;

@@ -2,6 +2,8 @@
 // token wastes least. Tiles divide outputs and rows but never the sum, so all give the same bits.
 // With few rows, bandwidth comes from many small blocks that each keep a deep queue of copies.
 
+#include <algorithm>
+
 #include "kernels/cuda/device/gemm.h"
 #include "kernels/cuda/device/reduce.h"
 
@@ -13,6 +15,8 @@ constexpr int kChunk = 8;  // The values of one copy, and of one row for LoadMat
 // The block copies 16 rows × 64 values at a time, a chunk for each thread.
 constexpr int kCopyRows = 16;
 constexpr int kCopyDepth = kThreads / kCopyRows * kChunk;
+// The next kernel starts this many steps before the end, so as not to take room for longer.
+constexpr int kReleaseSteps = 4;
 
 // A block computes kLines weight rows for kRows rows of x, over kDepth inputs in each stage. All
 // its warps copy, and as many as it takes compute kWarpLines × kWarpRows each.
@@ -52,13 +56,6 @@ struct BlockLines {
     return first_output + (gated ? line / 16 * 8 + line % 8 : line);
   }
 };
-
-constexpr int LineTiles(const GemmArgs& args, int lines) {
-  if (args.gated) return CeilDiv(args.parts[0].outputs, lines / 2);
-  int tiles = 0;
-  for (int i = 0; i < args.part_count; ++i) tiles += CeilDiv(args.parts[i].outputs, lines);
-  return tiles;
-}
 
 __device__ __forceinline__ BlockLines FindLines(const GemmArgs& args, int tile, int lines) {
   if (args.gated) return {args.parts[0], args.parts[1], tile * (lines / 2), true};
@@ -117,6 +114,7 @@ class BlockProduct {
 #pragma unroll
     for (int step = 0; step < Tile::kStages - 1; ++step) copy(weights, step, step);
     AwaitEarlierKernel();
+    const int release_step = std::max(0, steps_ - kReleaseSteps);
 #pragma unroll
     for (int step = 0; step < Tile::kStages - 1; ++step) {
       copy(inputs, step, step);
@@ -126,6 +124,7 @@ class BlockProduct {
     for (int step = 0; step < steps_; ++step) {
       WaitForCopies<Tile::kStages - 2>();
       __syncthreads();
+      if (step == release_step) ReleaseNextKernel();
       copy(weights, step + Tile::kStages - 1, free_stage);
       copy(inputs, step + Tile::kStages - 1, free_stage);
       CommitCopies();
@@ -235,8 +234,7 @@ class BlockProduct {
   __device__ __forceinline__ void Store() const {
     if (lines_.gated) {
       ForEachPair([&](int row, int output, float gate, float up) {
-        const float2 rounded = UnpackPair<T>(PackPair(T{}, gate, up));
-        RowOf<T>(args_.out, row)[output] = FromFloat<T>(Silu(rounded.x) * rounded.y);
+        RowOf<T>(args_.out, row)[output] = FromFloat<T>(Gated<T>(gate, up));
       });
     } else if (args_.out.dtype == DType::kFloat32) {
       StorePlain<float>();

@@ -26,6 +26,14 @@ struct GemmArgs {
   bool gated = false;  // out = SiLU(parts[0]) * parts[1], each rounded to x's type.
 };
 
+// The blocks that cover all outputs, if each takes `lines` weight rows.
+constexpr int LineTiles(const GemmArgs& args, int lines) {
+  if (args.gated) return CeilDiv(args.parts[0].outputs, lines / 2);
+  int tiles = 0;
+  for (int i = 0; i < args.part_count; ++i) tiles += CeilDiv(args.parts[i].outputs, lines);
+  return tiles;
+}
+
 // For 16-bit types, on tensor cores. Each output is one chain of 16-term steps.
 void LaunchGemm(Stream& stream, const GemmArgs& args);
 

@@ -18,7 +18,7 @@ struct Piece {
 // Shared memory holds a Piece, the query and the weighted sum of values.
 template <typename Kv>
 __global__ void __launch_bounds__(kThreads) GeneralAttentionKernel(const AttentionArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const BatchRow row = args.batch.rows[blockIdx.x];
   if (row.position < 0) return;
   const KvLayer& cache = args.cache;

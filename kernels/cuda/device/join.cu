@@ -8,7 +8,7 @@ constexpr int kThreads = 256;
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads) OrderedSumKernel(const OrderedSumArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const size_t first = 4 * (static_cast<size_t>(blockIdx.x) * kThreads + threadIdx.x);
   if (first >= args.values) return;
   float4 sum = LoadFour(static_cast<const T*>(args.terms[0]) + first);
@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kThreads) OrderedSumKernel(const OrderedSumArg
 
 // A thread for each value, since a part may start at any column. blockIdx.x is the row.
 __global__ void __launch_bounds__(kThreads) ConcatenateKernel(const ConcatenateArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const int column = blockIdx.y * kThreads + threadIdx.x;
   int in_part = column;
 #pragma unroll

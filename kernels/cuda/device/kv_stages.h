@@ -1,5 +1,8 @@
-// How flash attention brings keys and values into shared memory. Each warp copies one KV block.
+// How attention brings keys and values into shared memory, and from there to the tensor cores.
+// Each warp copies one KV block of a stage.
 #pragma once
+
+#include <bit>
 
 #include "kernels/cuda/device/batch_view.h"
 #include "kernels/cuda/device/reduce.h"
@@ -10,81 +13,93 @@ inline constexpr int kStageBlocks = 4;
 inline constexpr int kStagePositions = kStageBlocks * kBlockTokens;
 static_assert(kBlockTokens == 16 && kSegmentPositions % kStagePositions == 0);
 
-// Two stages of keys and values in shared memory.
-template <typename Kv, int kHeadDim>
+// FP8 stays as it is in shared memory, and is widened to float16 in registers.
+template <typename Cached, int kHeadDim>
 struct Stages {
-  using Value = Kv;
-  using Stored = Kv;
+  static constexpr bool kFp8 = std::is_same_v<Cached, Float8>;
+  using Stored = Cached;
+  using Value = std::conditional_t<kFp8, Half, Cached>;
   static constexpr int kDimensions = kHeadDim;
-  // An odd number of 16-byte chunks, so that eight rows fall in eight different banks.
-  static constexpr int kPitch = kHeadDim + 8;
-  static constexpr size_t kBytes = 2 * kStagePositions * 2 * kPitch * sizeof(Kv);
+  static constexpr int kChunk = 16 / sizeof(Stored);
+  // An odd number of chunks, so that eight rows fall in eight different banks.
+  static constexpr int kPitch = kHeadDim + kChunk;
+  static constexpr size_t kStageBytes = 2 * kStagePositions * kPitch * sizeof(Stored);
 
   // As in the cache, a block's 16 values follow its 16 keys.
-  __device__ static Kv* Keys(int stage, int block) {
-    return SharedMemory<Kv>() + (stage * kStageBlocks + block) * 2 * kBlockTokens * kPitch;
+  __device__ static Stored* Keys(int stage, int block) {
+    return SharedMemory<Stored>() + (stage * kStageBlocks + block) * 2 * kBlockTokens * kPitch;
   }
-  __device__ static Kv* Values(int stage, int block) {
+  __device__ static Stored* Values(int stage, int block) {
     return Keys(stage, block) + kBlockTokens * kPitch;
   }
 
   // Slots past the first `positions` may hold NaN, and become zeros.
-  __device__ static void CopyBlock(const Kv* block, int positions, int stage) {
-    constexpr int kLanesPerRow = kHeadDim > 64 ? 16 : 8;
+  __device__ static void CopyBlock(const Stored* block, int positions, int stage) {
+    constexpr int kLanesPerRow = std::bit_ceil(unsigned{kHeadDim / kChunk});
     constexpr int kRowsAtOnce = kWarpLanes / kLanesPerRow;
     const int lane_row = Lane() / kLanesPerRow;
-    const int column = Lane() % kLanesPerRow * 8;
-    Kv* to = Keys(stage, Warp()) + lane_row * kPitch + column;
-    const Kv* from = block + lane_row * kHeadDim + column;
-    if (column < kHeadDim) {
+    const int column = Lane() % kLanesPerRow * kChunk;
+    Stored* to = Keys(stage, Warp()) + lane_row * kPitch + column;
+    const Stored* from = block + lane_row * kHeadDim + column;
+    if (column >= kHeadDim) return;
 #pragma unroll
-      for (int row = 0; row < 2 * kBlockTokens; row += kRowsAtOnce) {
-        CopyAsync(to + row * kPitch, from, row % kBlockTokens < positions - lane_row);
-        from += kRowsAtOnce * kHeadDim;
+    for (int row = 0; row < 2 * kBlockTokens; row += kRowsAtOnce) {
+      CopyAsync(to + row * kPitch, from, row % kBlockTokens < positions - lane_row);
+      from += kRowsAtOnce * kHeadDim;
+    }
+  }
+
+  // Of 16 dimensions, a lane has two pairs in a query and in a result. This is where its first (0)
+  // or second (1) starts. They follow the order in which LoadMatrices deals out the cache's bytes.
+  __device__ static int PairStart(int pair) {
+    return kFp8 ? Lane() % 4 * 4 + 2 * pair : Lane() % 4 * 2 + 8 * pair;
+  }
+
+  // For each half of a block's positions, Mma's operands for 32 dimensions from `first` on.
+  __device__ __forceinline__ static void LoadKeys(int stage, int block, int first,
+                                                  uint32_t (&keys)[2][4]) {
+    const Stored* start = Keys(stage, block) + Lane() % 8 * kPitch + first;
+    if constexpr (kFp8) {
+      uint32_t bytes[4];
+      LoadMatrices(bytes, start + Lane() / 16 * 8 * kPitch + Lane() / 8 % 2 * kChunk);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) keys[i / 4][i % 4] = WidenFloat8Pair(bytes[i / 2] >> i % 2 * 16);
+    } else {
+      LoadMatrices(keys[0], start + Lane() / 8 * kChunk);
+      LoadMatrices(keys[1], start + 8 * kPitch + Lane() / 8 * kChunk);
+    }
+  }
+
+  // For `block` and the next, Mma's operands for two tiles that make up 16 dimensions from `first`
+  // on. With FP8 those are the even and the odd ones.
+  __device__ __forceinline__ static void LoadValues(int stage, int block, int first,
+                                                    uint32_t (&values)[2][4]) {
+    const int offset = Lane() % 16 * kPitch + first;
+    if constexpr (kFp8) {
+      uint32_t bytes[4];
+      LoadMatricesTransposed(bytes, Values(stage, block + Lane() / 16) + offset);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32_t by_dimension = __byte_perm(bytes[i], 0, 0x3120);
+        values[i / 2][i % 2] = WidenFloat8Pair(by_dimension);
+        values[i / 2][2 + i % 2] = WidenFloat8Pair(by_dimension >> 16);
       }
-    }
-    CommitCopies();
-  }
-
-  // Comes between the wait for a stage's copies and the barrier.
-  __device__ static void Finish(int /*stage*/) {}
-};
-
-// The same from an FP8 cache. Bytes land after the stages, and each thread widens its own.
-template <typename Kv, int kHeadDim>
-struct Float8Stages : Stages<Kv, kHeadDim> {
-  using Wide = Stages<Kv, kHeadDim>;
-  using Stored = Float8;
-  static constexpr int kRowChunks = kHeadDim / 16;
-  static constexpr int kBlockChunks = 2 * kBlockTokens * kRowChunks;
-  static constexpr size_t kBytes = Wide::kBytes + kStageBlocks * kBlockChunks * sizeof(uint4);
-
-  __device__ static uint4* Landing() {
-    return reinterpret_cast<uint4*>(SharedMemory<char>() + Wide::kBytes) + Warp() * kBlockChunks;
-  }
-
-  __device__ static void CopyBlock(const Float8* block, int positions, int /*stage*/) {
-#pragma unroll 1
-    for (int chunk = Lane(); chunk < kBlockChunks; chunk += kWarpLanes) {
-      CopyAsync(Landing() + chunk, block + 16 * chunk,
-                chunk / kRowChunks % kBlockTokens < positions);
-    }
-    CommitCopies();
-  }
-
-  __device__ static void Finish(int stage) {
-    const auto pair = [](uint32_t word, int first) {
-      return PackPair(Kv{}, Float8InWord(word, first), Float8InWord(word, first + 1));
-    };
-#pragma unroll 1
-    for (int chunk = Lane(); chunk < kBlockChunks; chunk += kWarpLanes) {
-      const uint4 bytes = Landing()[chunk];
-      auto* to = reinterpret_cast<uint4*>(
-          Wide::Keys(stage, Warp()) + chunk / kRowChunks * Wide::kPitch + chunk % kRowChunks * 16);
-      to[0] = uint4{pair(bytes.x, 0), pair(bytes.x, 2), pair(bytes.y, 0), pair(bytes.y, 2)};
-      to[1] = uint4{pair(bytes.z, 0), pair(bytes.z, 2), pair(bytes.w, 0), pair(bytes.w, 2)};
+    } else {
+      LoadMatricesTransposed(values[0], Values(stage, block) + offset + Lane() / 16 * kChunk);
+      LoadMatricesTransposed(values[1], Values(stage, block + 1) + offset + Lane() / 16 * kChunk);
     }
   }
 };
+
+// On the host: calls `visit` with the Stages of a cache.
+template <typename Visit>
+void VisitStages(const KvLayer& cache, const Visit& visit) {
+  const auto with = [&]<typename Cached>(Cached) {
+    if (cache.head_dim == 64) visit(Stages<Cached, 64>{});
+    if (cache.head_dim == 96) visit(Stages<Cached, 96>{});
+    if (cache.head_dim == 128) visit(Stages<Cached, 128>{});
+  };
+  cache.dtype == DType::kFloat8 ? with(Float8{}) : VisitNarrowType(cache.dtype, with);
+}
 
 }  // namespace sluice::cuda

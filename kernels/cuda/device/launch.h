@@ -14,4 +14,11 @@ void Launch(Stream& stream, const char* name, void (*kernel)(Args), const Launch
   stream.Launch(name, EntryPoint(kernel), shape, &args);
 }
 
+// For a kernel that leaves memory idle. It lets the next one start at once, so that the next
+// product can fetch its weights meanwhile.
+__device__ __forceinline__ void ReleaseNextAndAwaitEarlier() {
+  ReleaseNextKernel();
+  AwaitEarlierKernel();
+}
+
 }  // namespace sluice::cuda

@@ -26,33 +26,16 @@ __device__ __forceinline__ float ToFloat(BFloat16 value) {
   return __uint_as_float(uint32_t{value.bits} << 16);
 }
 
-// Byte `index` of a word, as E4M3. Its NaN comes out as 480. GPUs before sm_89 have no conversion,
-// so the bits go to their places in a float, whose exponent is then 120 too low.
-__device__ __forceinline__ float Float8InWord(uint32_t word, int index) {
-  const auto top = static_cast<int32_t>(word << (24 - 8 * index));
-  return __uint_as_float(top >> 4 & 0x87f00000) * 0x1p120F;
-}
-__device__ __forceinline__ float ToFloat(Float8 value) { return Float8InWord(value.bits, 0); }
-
-// To nearest even, saturating at 448.
-__device__ __forceinline__ Float8 ToFloat8(float value) {
-  const float magnitude = fminf(fabsf(value), 448);
-  const uint32_t bits = __float_as_uint(magnitude);
-  uint32_t code = (bits - (120 << 23) + 0x7ffff + (bits >> 20 & 1)) >> 20;
-  // Floats near 2^14 are 2^-9 apart, as the subnormals are.
-  if (magnitude < 0x1p-6F) code = __float_as_uint(magnitude + 0x1p14F) & 0xf;
-  if (!(fabsf(value) <= INFINITY)) code = 0x7f;
-  return {static_cast<uint8_t>(code | (__float_as_uint(value) >> 24 & 0x80))};
+__device__ __forceinline__ float ToFloat(Float8 value) {
+  return ToFloat(Half{static_cast<uint16_t>(WidenFloat8Pair(value.bits))});
 }
 
 template <typename T>
 __device__ __forceinline__ T FromFloat(float value) {
   if constexpr (std::is_same_v<T, float>) {
     return value;
-  } else if constexpr (std::is_same_v<T, Float8>) {
-    return ToFloat8(value);
   } else {
-    return T{static_cast<uint16_t>(PackPair(T{}, value, 0))};
+    return T{static_cast<decltype(T::bits)>(PackPair(T{}, value, 0))};
   }
 }
 
@@ -82,6 +65,9 @@ template <typename T>
 __device__ __forceinline__ void StoreFour(float4 four, T* values) {
   if constexpr (std::is_same_v<T, float>) {
     *reinterpret_cast<float4*>(values) = four;
+  } else if constexpr (std::is_same_v<T, Float8>) {
+    *reinterpret_cast<uint32_t*>(values) =
+        PackPair(T{}, four.x, four.y) | uint32_t{PackPair(T{}, four.z, four.w)} << 16;
   } else {
     *reinterpret_cast<uint2*>(values) =
         uint2{PackPair(T{}, four.x, four.y), PackPair(T{}, four.z, four.w)};
@@ -103,6 +89,14 @@ __device__ __forceinline__ void StoreAs(DType dtype, float value, void* values, 
   }
 }
 
-__device__ __forceinline__ float Silu(float x) { return x / (1 + expf(-x)); }
+// The quotient is within 2 units in the last place, and 0 where the divisor passes 2^126.
+__device__ __forceinline__ float Silu(float x) { return __fdividef(x, 1 + expf(-x)); }
+
+// From the sums of a gated product, which are first rounded to T as if they had been stored.
+template <typename T>
+__device__ __forceinline__ float Gated(float gate, float up) {
+  const float2 rounded = UnpackPair<T>(PackPair(T{}, gate, up));
+  return Silu(rounded.x) * rounded.y;
+}
 
 }  // namespace sluice::cuda

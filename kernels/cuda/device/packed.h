@@ -49,9 +49,7 @@ struct RecordLayout {
   constexpr unsigned Slot(unsigned row, unsigned unit) const {
     return unit % units / 4 * 32 + row % kRecordRows * 4 + unit % 4;
   }
-  constexpr unsigned BlockSlot(unsigned row, unsigned unit) const {
-    return large_blocks ? row % kRecordRows : Slot(row, unit);
-  }
+  constexpr unsigned BlockSlot(unsigned slot) const { return large_blocks ? slot % 32 / 4 : slot; }
 
   GgufLayout gguf;
   int low_bits;
@@ -75,7 +73,7 @@ struct PackedMatrix {
   int cols = 0;
 };
 
-// As LaunchGemm, but not gated, for parts in one encoding. Weights are decoded in registers and
+// As LaunchGemm, for parts in one encoding. Weights are decoded in registers and
 // rounded to x's type. The order of the sum is fixed, but is not LaunchGemm's.
 void LaunchPackedGemm(Stream& stream, Encoding encoding, const GemmArgs& args);
 

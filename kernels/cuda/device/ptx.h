@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/device/float16.h"
+#include "kernels/cuda/device/float8.h"
 
 #ifdef __CUDACC__
 
@@ -43,6 +44,29 @@ __device__ __forceinline__ float ToFloat(Half value) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
   return wide;
+}
+
+// Two E4M3 values as two float16 ones, exactly. Before sm_89 a NaN comes out as 480.
+__device__ __forceinline__ uint32_t WidenFloat8Pair(uint16_t pair) {
+  uint32_t halves;
+#if __CUDA_ARCH__ >= 890
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+#else
+  constexpr uint32_t kTwo256s = 0x5c005c00;
+  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(halves) : "r"(Float8PairOver256(pair)), "r"(kTwo256s));
+#endif
+  return halves;
+}
+
+// To E4M3, as RoundToFloat8 does it.
+__device__ __forceinline__ uint16_t PackPair(Float8 /*type*/, float low, float high) {
+#if __CUDA_ARCH__ >= 890
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return RoundToFloat8(low).bits | RoundToFloat8(high).bits << 8;
+#endif
 }
 
 // Within 2 units in the last place. Exact at 0 and -infinity; subnormal results become 0.
@@ -108,13 +132,27 @@ __device__ __forceinline__ void WaitForCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-// In a graph on sm_90 a kernel starts while the one before it still runs. Every thread calls this
-// once, before it touches global memory other than weights. It waits for the earlier kernel, and
-// then lets the next one start, unless that must wait for this one's end.
-__device__ __forceinline__ void AwaitEarlierKernel([[maybe_unused]] bool release_next = true) {
+// Has the L2 cache fetch a multiple of 16 aligned bytes, on sm_90. Nothing waits for them.
+__device__ __forceinline__ void Prefetch([[maybe_unused]] const void* global,
+                                         [[maybe_unused]] unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
+               :
+               : "l"(__cvta_generic_to_global(global)), "r"(bytes));
+#endif
+}
+
+// On sm_90 a kernel may start while earlier ones still run. A thread calls this before it
+// touches global memory that a kernel writes. The first block always does, so kernels end in order.
+__device__ __forceinline__ void AwaitEarlierKernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (release_next) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+// The next kernel starts once every thread has called this, or has ended.
+__device__ __forceinline__ void ReleaseNextKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 

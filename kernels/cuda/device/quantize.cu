@@ -1,17 +1,15 @@
 #include <algorithm>
 
-#include "kernels/cuda/device/packed.h"
-#include "kernels/cuda/device/quantize.h"
-#include "kernels/cuda/device/reduce.h"
+#include "kernels/cuda/device/fp8_row.h"
 
 namespace sluice::cuda {
 namespace {
 
 constexpr int kMostThreads = 512;
 
-// A block for each row, and a thread for every four columns at most.
+// A block for each row, and a thread for every 16 columns at most.
 LaunchShape BlockPerRow(int rows, int cols) {
-  const int threads = std::min(kMostThreads, RoundUp(CeilDiv(cols, 4), kWarpLanes));
+  const int threads = std::min(kMostThreads, RoundUp(CeilDiv(cols, 16), kWarpLanes));
   return {dim3(rows), threads, threads / kWarpLanes * sizeof(float)};
 }
 
@@ -29,23 +27,17 @@ __device__ __forceinline__ float LargestInRow(const Matrix& x, const MagnitudeOf
 
 template <typename T>
 __global__ void __launch_bounds__(kMostThreads) QuantizeFp8Kernel(const QuantizeFp8Args args) {
-  // cuBLASLt comes next, and some of its kernels read scalars before they wait.
-  AwaitEarlierKernel(/*release_next=*/false);
-  const float largest = LargestInRow<T>(args.x, [](float value) { return fabsf(value); });
-  const float scale = fmaxf(fminf(largest, args.limit) / kLargestFp8, 1 / (kLargestFp8 * 512));
-  if (threadIdx.x == 0) args.scales[blockIdx.x] = scale;
-  const int stride = ByteRowStride(args.x.cols);
-  auto* words = reinterpret_cast<uint32_t*>(args.codes + static_cast<size_t>(blockIdx.x) * stride);
-  const auto code = [&](float value) { return uint32_t{FromFloat<Float8>(value / scale).bits}; };
-  for (int column = 4 * threadIdx.x; column < stride; column += 4 * blockDim.x) {
-    const float4 x =
-        column < args.x.cols ? LoadFour(RowOf<T>(args.x, blockIdx.x) + column) : float4{};
-    words[column / 4] = code(x.x) | code(x.y) << 8 | code(x.z) << 16 | code(x.w) << 24;
+  AwaitEarlierToWrite(args.rounded);
+  float largest = 0;
+#pragma unroll 4
+  for (int column = 4 * threadIdx.x; column < args.x.cols; column += 4 * blockDim.x) {
+    largest = LargestMagnitude(largest, LoadFour(RowOf<T>(args.x, blockIdx.x) + column));
   }
+  RoundRowToFp8<T>(args.x, largest, args.rounded);
 }
 
 __global__ void __launch_bounds__(kMostThreads) ScaleKernel(const ScaleArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const DType stored = args.out.dtype == DType::kFloat32 ? DType::kFloat32 : DType::kBFloat16;
   const size_t start = static_cast<size_t>(blockIdx.x) * args.out.stride() + args.first_column;
   const float row_scale = args.row_scales[blockIdx.x];
@@ -57,7 +49,7 @@ __global__ void __launch_bounds__(kMostThreads) ScaleKernel(const ScaleArgs args
 
 template <typename T>
 __global__ void __launch_bounds__(kMostThreads) RoundToInt8Kernel(const RoundToInt8Args args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const auto narrow = [](float value) { return ToFloat(FromFloat<Half>(value)); };
   const auto is_outlier = [&](float value) {
     return args.outlier_threshold > 0 && fabsf(narrow(value)) >= args.outlier_threshold;

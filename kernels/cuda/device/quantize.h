@@ -1,18 +1,22 @@
 // What FP8 and LLM.int8() do to activations. Quantization states the rules.
 #pragma once
 
-#include <cstdint>
-
+#include "kernels/cuda/device/float16.h"
 #include "kernels/cuda/device/matrix.h"
 #include "kernels/cuda/stream.h"
 
 namespace sluice::cuda {
 
+// Where activations go as FP8.
+struct Fp8Rows {
+  Float8* codes = nullptr;  // Rows of ByteRowStride(cols).
+  float* scales = nullptr;
+  float limit = 0;
+};
+
 struct QuantizeFp8Args {
   Matrix x;
-  float limit;
-  uint8_t* codes;  // Rows of ByteRowStride(x.cols).
-  float* scales;
+  Fp8Rows rounded;
 };
 void LaunchQuantizeFp8(Stream& stream, int rows, const QuantizeFp8Args& args);
 

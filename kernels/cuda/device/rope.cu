@@ -10,7 +10,7 @@ constexpr int kHeadsPerThread = 4;  // They share one sine and cosine.
 // Normalizes each query and key head in place, with a warp for each.
 template <typename T>
 __global__ void __launch_bounds__(kThreads) HeadNormKernel(const RopeArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const KvLayer& cache = args.cache;
   const int head = blockIdx.y * (kThreads / kWarpLanes) + Warp();
   if (head >= cache.query_heads + cache.kv_heads) return;
@@ -28,13 +28,13 @@ __global__ void __launch_bounds__(kThreads) HeadNormKernel(const RopeArgs args) 
 
 __device__ __forceinline__ void StoreInCache(const KvLayer& cache, float value, size_t index) {
   if (cache.dtype != DType::kFloat8) return StoreAs(cache.dtype, value, cache.data, index);
-  static_cast<Float8*>(cache.data)[index] = ToFloat8(value);
+  static_cast<Float8*>(cache.data)[index] = FromFloat<Float8>(value);
 }
 
 // A thread takes one pair of dimensions. Those past the rotated ones pair with their neighbours.
 template <typename T>
 __global__ void __launch_bounds__(kThreads) RopeAndStoreKernel(const RopeArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextKernel();
   const KvLayer& cache = args.cache;
   const int item = blockIdx.y * kThreads + threadIdx.x;
   const int pair = item % (cache.head_dim / 2);
@@ -45,6 +45,16 @@ __global__ void __launch_bounds__(kThreads) RopeAndStoreKernel(const RopeArgs ar
   const int first = rotated ? pair : 2 * pair;
   const int second = rotated ? pair + args.frequencies.cols : first + 1;
 
+  const float frequency = rotated ? RowOf<float>(args.frequencies, 0)[pair] : 0;
+  const BatchRow row = args.batch.rows[blockIdx.x];
+  float sine = 0;
+  float cosine = 1;
+  sincosf(static_cast<float>(row.position) * frequency, &sine, &cosine);
+  sine *= args.scale;
+  cosine *= args.scale;
+  AwaitEarlierKernel();
+  if (row.position < 0) return;
+
   T* qkv = RowOf<T>(args.qkv, blockIdx.x);
   float2 pairs[kHeadsPerThread] = {};
 #pragma unroll
@@ -53,15 +63,6 @@ __global__ void __launch_bounds__(kThreads) RopeAndStoreKernel(const RopeArgs ar
     if (first_head + i < heads)
       pairs[i] = {ToFloat(qkv[start + first]), ToFloat(qkv[start + second])};
   }
-  const float frequency = rotated ? RowOf<float>(args.frequencies, 0)[pair] : 0;
-  const BatchRow row = args.batch.rows[blockIdx.x];
-  if (row.position < 0) return;
-  float sine = 0;
-  float cosine = 1;
-  sincosf(static_cast<float>(row.position) * frequency, &sine, &cosine);
-  sine *= args.scale;
-  cosine *= args.scale;
-
 #pragma unroll
   for (int i = 0; i < kHeadsPerThread; ++i) {
     const int head = first_head + i;

@@ -1,13 +1,21 @@
 #include <algorithm>
 
-#include "kernels/cuda/device/reduce.h"
+#include "kernels/cuda/device/fp8_row.h"
 #include "kernels/cuda/device/rowwise.h"
 
 namespace sluice::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kMostNormThreads = 1024;
+constexpr int kMostRowThreads = 512;
+// The groups of four values that a thread loads at once, where a block takes a whole row.
+constexpr int kHeld = 4;
+
+// The threads depend on the width alone, and so does the order of a sum.
+LaunchShape BlockPerRow(int rows, int width) {
+  const int threads = std::min(kMostRowThreads, RoundUp(CeilDiv(width, 4 * kHeld), kWarpLanes));
+  return {dim3(rows), threads, threads / kWarpLanes * sizeof(float)};
+}
 
 // A thread for each of `items` in each row: blockIdx.x is the row.
 LaunchShape SpreadOver(int rows, int items) {
@@ -25,7 +33,7 @@ __device__ __forceinline__ float Total(float4 x) { return (x.x + x.y) + (x.z + x
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads) EmbedKernel(const EmbedArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const int column = 4 * ItemInRow();
   if (column >= args.out.stride()) return;
   const int row = args.tokens.TableRow(blockIdx.x);
@@ -33,49 +41,71 @@ __global__ void __launch_bounds__(kThreads) EmbedKernel(const EmbedArgs args) {
             RowOf<float>(args.out, blockIdx.x) + column);
 }
 
+// A thread keeps its first kHeld groups in registers, and reads any others again in each pass.
 template <typename T>
-__global__ void __launch_bounds__(kMostNormThreads) AddNormKernel(const AddNormArgs args) {
-  AwaitEarlierKernel();
+__global__ void __launch_bounds__(kMostRowThreads, 2) AddNormKernel(const AddNormArgs args) {
   float* residual = RowOf<float>(args.residual, blockIdx.x);
   const int width = args.out.stride();
   const int cols = args.out.cols;
-  // The padding stays zero.
-  const auto centered = [&](int column, float mean) {
-    const float4 x = LoadFour(residual + column);
-    return float4{column < cols ? x.x - mean : 0, column + 1 < cols ? x.y - mean : 0,
-                  column + 2 < cols ? x.z - mean : 0, column + 3 < cols ? x.w - mean : 0};
+  const auto column_of = [](int group) -> int { return 4 * (group * blockDim.x + threadIdx.x); };
+  const auto for_each_held = [&](const auto& visit) {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      if (column_of(i) < width) visit(i, column_of(i));
+    }
   };
-  float sum = 0;  // Of the squares, unless the mean comes first.
-  for (int column = 4 * threadIdx.x; column < width; column += 4 * blockDim.x) {
-    float4 x = LoadFour(residual + column);
-    if (args.delta.data != nullptr) {
-      x = x + LoadFour(RowOf<T>(args.delta, blockIdx.x) + column);
-      StoreFour(x, residual + column);
+  const auto added = [&](int column) {
+    const float4 x = LoadFour(residual + column);
+    if (args.delta.data == nullptr) return x;
+    return x + LoadFour(RowOf<T>(args.delta, blockIdx.x) + column);
+  };
+  float4 gains[kHeld] = {};
+  for_each_held([&](int i, int column) { gains[i] = LoadFour(args.gain + column); });
+  AwaitEarlierToWrite(args.rounded);
+  float4 held[kHeld] = {};
+  for_each_held([&](int i, int column) { held[i] = added(column); });
+  if (args.delta.data != nullptr) {
+    for_each_held([&](int i, int column) { StoreFour(held[i], residual + column); });
+#pragma unroll 1
+    for (int i = kHeld; column_of(i) < width; ++i) {
+      StoreFour(added(column_of(i)), residual + column_of(i));
     }
-    sum += Total(args.centered ? x : x * x);
   }
-  sum = ReduceBlock(sum, Sum{}, SharedMemory<float>());
-  const float mean = args.centered ? sum / cols : 0;
+  // Calls visit(x - mean, gain, column). The padding stays zero.
+  const auto for_each = [&](float mean, const auto& visit) {
+    const auto centered = [&](float4 x, int column) {
+      return float4{column < cols ? x.x - mean : 0, column + 1 < cols ? x.y - mean : 0,
+                    column + 2 < cols ? x.z - mean : 0, column + 3 < cols ? x.w - mean : 0};
+    };
+    for_each_held([&](int i, int column) { visit(centered(held[i], column), gains[i], column); });
+#pragma unroll 1
+    for (int column = column_of(kHeld); column < width; column += 4 * blockDim.x) {
+      visit(centered(LoadFour(residual + column), column), LoadFour(args.gain + column), column);
+    }
+  };
+  float mean = 0;
   if (args.centered) {
-    sum = 0;
-    for (int column = 4 * threadIdx.x; column < width; column += 4 * blockDim.x) {
-      const float4 x = centered(column, mean);
-      sum += Total(x * x);
-    }
-    sum = ReduceBlock(sum, Sum{}, SharedMemory<float>());
+    for_each(0, [&](float4 x, float4, int) { mean += Total(x); });
+    mean = ReduceBlock(mean, Sum{}, SharedMemory<float>()) / cols;
   }
-  const float scale = 1 / sqrtf(sum / cols + args.epsilon);
-  for (int column = 4 * threadIdx.x; column < width; column += 4 * blockDim.x) {
-    float4 y =
-        centered(column, mean) * float4{scale, scale, scale, scale} * LoadFour(args.gain + column);
+  float squares = 0;
+  for_each(mean, [&](float4 x, float4, int) { squares += Total(x * x); });
+  const float scale =
+      1 / sqrtf(ReduceBlock(squares, Sum{}, SharedMemory<float>()) / cols + args.epsilon);
+  float largest = 0;
+  for_each(mean, [&](float4 x, float4 gain, int column) {
+    float4 y = x * float4{scale, scale, scale, scale} * gain;
     if (args.bias != nullptr) y = y + LoadFour(args.bias + column);
     StoreFour(y, RowOf<T>(args.out, blockIdx.x) + column);
-  }
+    largest = LargestMagnitude(largest, y);
+  });
+  if (args.rounded.codes == nullptr) return;
+  RoundRowToFp8<T>(args.out, ToFloat(FromFloat<T>(largest)), args.rounded);
 }
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads) AddKernel(const AddArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const int column = 4 * ItemInRow();
   if (column >= args.sum.cols) return;
   T* sum = RowOf<T>(args.sum, blockIdx.x) + column;
@@ -84,7 +114,7 @@ __global__ void __launch_bounds__(kThreads) AddKernel(const AddArgs args) {
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads) GeluKernel(const GeluArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const int column = 4 * ItemInRow();
   if (column >= args.x.cols) return;
   const auto gelu = [&](float x) {
@@ -98,7 +128,7 @@ __global__ void __launch_bounds__(kThreads) GeluKernel(const GeluArgs args) {
 }
 
 __global__ void __launch_bounds__(kThreads) GatherKernel(const GatherArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const size_t chunks = args.out.row_bytes() / sizeof(uint4);
   const size_t chunk = ItemInRow();
   if (chunk >= chunks) return;
@@ -110,26 +140,44 @@ __global__ void __launch_bounds__(kThreads) GatherKernel(const GatherArgs args) 
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads) AddBiasKernel(const AddBiasArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   const int index = ItemInRow();
   if (index >= args.count) return;
   T& value = RowOf<T>(args.out, blockIdx.x)[args.first_column + index];
   value = FromFloat<T>(ToFloat(value) + args.bias[index]);
 }
 
+// The blocks of a row share it, unless it is also rounded to FP8.
 template <typename T>
-__global__ void __launch_bounds__(kThreads) GateKernel(const GateArgs args) {
-  AwaitEarlierKernel();
-  const int column = 4 * ItemInRow();
-  if (column >= args.out.cols) return;
-  const T* both = RowOf<T>(args.both, blockIdx.x) + column;
-  const float4 gate = LoadFour(both);
-  const float4 up = LoadFour(both + args.out.stride());
-  // The padding of `both` is stale, and that of `out` must stay zero.
-  const int real = args.out.cols - column;
-  StoreFour(float4{Silu(gate.x) * up.x, real > 1 ? Silu(gate.y) * up.y : 0,
-                   real > 2 ? Silu(gate.z) * up.z : 0, real > 3 ? Silu(gate.w) * up.w : 0},
-            RowOf<T>(args.out, blockIdx.x) + column);
+__global__ void __launch_bounds__(kMostRowThreads, 2) GateKernel(const GateArgs args) {
+  AwaitEarlierToWrite(args.rounded);
+  const T* both = RowOf<T>(args.both, blockIdx.x);
+  const int apart = 4 * blockDim.x * gridDim.y;
+  float largest = 0;
+  for (int first = 4 * ItemInRow(); first < args.out.cols; first += kHeld * apart) {
+    float4 gates[kHeld] = {};
+    float4 ups[kHeld] = {};
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      if (first + i * apart >= args.out.cols) continue;
+      gates[i] = LoadFour(both + first + i * apart);
+      ups[i] = LoadFour(both + first + i * apart + args.out.stride());
+    }
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      // The padding of `both` is stale, and that of `out` must stay zero.
+      const int real = args.out.cols - first - i * apart;
+      if (real <= 0) break;
+      const float4 gate = gates[i];
+      const float4 up = ups[i];
+      const float4 y = {Silu(gate.x) * up.x, real > 1 ? Silu(gate.y) * up.y : 0,
+                        real > 2 ? Silu(gate.z) * up.z : 0, real > 3 ? Silu(gate.w) * up.w : 0};
+      StoreFour(y, RowOf<T>(args.out, blockIdx.x) + first + i * apart);
+      largest = LargestMagnitude(largest, y);
+    }
+  }
+  if (args.rounded.codes == nullptr) return;
+  RoundRowToFp8<T>(args.out, ToFloat(FromFloat<T>(largest)), args.rounded);
 }
 
 }  // namespace
@@ -141,11 +189,8 @@ void LaunchEmbed(Stream& stream, int rows, const EmbedArgs& args) {
 }
 
 void LaunchAddNorm(Stream& stream, int rows, const AddNormArgs& args) {
-  // The threads depend on the width alone, and so does the order of the sum.
-  const int threads = std::min(kMostNormThreads, RoundUp(args.out.stride() / 4, kWarpLanes));
   VisitType(args.out.dtype, [&]<typename T>(T) {
-    Launch(stream, "AddNorm", AddNormKernel<T>,
-           {dim3(rows), threads, threads / kWarpLanes * sizeof(float)}, args);
+    Launch(stream, "AddNorm", AddNormKernel<T>, BlockPerRow(rows, args.out.stride()), args);
   });
 }
 
@@ -174,7 +219,10 @@ void LaunchAddBias(Stream& stream, int rows, const AddBiasArgs& args) {
 
 void LaunchGate(Stream& stream, int rows, const GateArgs& args) {
   VisitType(args.out.dtype, [&]<typename T>(T) {
-    Launch(stream, "Gate", GateKernel<T>, SpreadOver(rows, CeilDiv(args.out.cols, 4)), args);
+    Launch(stream, "Gate", GateKernel<T>,
+           args.rounded.codes != nullptr ? BlockPerRow(rows, args.out.cols)
+                                         : SpreadOver(rows, CeilDiv(args.out.cols, 4 * kHeld)),
+           args);
   });
 }
 

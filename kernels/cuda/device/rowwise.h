@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/device/batch_view.h"
 #include "kernels/cuda/device/matrix.h"
+#include "kernels/cuda/device/quantize.h"
 #include "kernels/cuda/stream.h"
 
 namespace sluice::cuda {
@@ -24,6 +25,7 @@ struct AddNormArgs {
   Matrix out;
   const float* bias = nullptr;
   bool centered = false;
+  Fp8Rows rounded = {};  // If it has codes, `out` goes there too.
 };
 void LaunchAddNorm(Stream& stream, int rows, const AddNormArgs& args);
 
@@ -60,6 +62,7 @@ void LaunchAddBias(Stream& stream, int rows, const AddBiasArgs& args);
 struct GateArgs {
   Matrix both;
   Matrix out;
+  Fp8Rows rounded = {};  // As for AddNorm.
 };
 void LaunchGate(Stream& stream, int rows, const GateArgs& args);
 

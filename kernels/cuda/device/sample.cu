@@ -185,7 +185,7 @@ class RowSampler {
 
 __global__ void __launch_bounds__(kMostThreads)
     SampleKernel(const __grid_constant__ SampleArgs args) {
-  AwaitEarlierKernel();
+  ReleaseNextAndAwaitEarlier();
   SampleShared& shared = *SharedMemory<SampleShared>();
   if (threadIdx.x == 0) {
     // The barriers of the first reduction publish these.

@@ -1,6 +1,7 @@
 // Decodes quantized weights in registers, to the values that DecodeRow gives.
 #pragma once
 
+#include <algorithm>
 #include <utility>
 
 #include "kernels/cuda/device/numbers.h"
@@ -35,27 +36,69 @@ __device__ __forceinline__ float ByteLess(uint32_t word, int index, int zero) {
          static_cast<float>(32768 + zero);
 }
 
-// A unit of FP8 or int8. A default one is all zeros.
+// A warp takes four units of a row, and the same warp the four that are this many further on.
+inline constexpr int kUnitsPerRound = 32;
+
+// Consecutive bytes of a packed matrix.
+struct Stretch {
+  const void* start;
+  int bytes;
+};
+
+// A unit of FP8 or int8.
 template <bool kFp8>
 class ByteUnit {
  public:
-  __device__ __forceinline__ void Load(const PackedMatrix& weight, int row, int unit) {
-    LoadWords(static_cast<const uint8_t*>(weight.data) +
-                  static_cast<size_t>(row) * ByteRowStride(weight.cols) + unit * kUnitWeights,
-              codes_);
-    const bool blocks = kFp8 && weight.encoding == Encoding::kFp8Blocks;
-    scale_ = weight.scales[blocks ? row * CeilDiv(weight.cols, kFp8BlockColumns) +
-                                        unit / (kFp8BlockColumns / kUnitWeights)
-                                  : row];
+  static constexpr int kRowsOfStretch = 1;
+
+  // What `rounds` rounds from `first` on read of a row.
+  __device__ static Stretch StretchOf(const PackedMatrix& weight, int row, int first, int rounds) {
+    constexpr int kRoundBytes = kUnitsPerRound * kUnitWeights;
+    const int stride = ByteRowStride(weight.cols);
+    return {static_cast<const uint8_t*>(weight.data) + static_cast<size_t>(row) * stride +
+                first * kRoundBytes,
+            std::min(rounds * kRoundBytes, stride - first * kRoundBytes)};
+  }
+
+  // Where a unit is. Stepping on takes far fewer instructions than finding the next one anew.
+  struct Cursor {
+    const uint8_t* codes;
+    const float* scale;
+    int scales_per_round;
+
+    __device__ void NextRound() {
+      codes += kUnitsPerRound * kUnitWeights;
+      scale += scales_per_round;
+    }
+  };
+
+  __device__ static Cursor Find(const PackedMatrix& weight, int row, int unit) {
+    constexpr int kBlockUnits = kFp8BlockColumns / kUnitWeights;
+    const uint8_t* codes = static_cast<const uint8_t*>(weight.data) +
+                           static_cast<size_t>(row) * ByteRowStride(weight.cols) +
+                           unit * kUnitWeights;
+    if (!kFp8 || weight.encoding != Encoding::kFp8Blocks) return {codes, weight.scales + row, 0};
+    return {codes,
+            weight.scales + row * CeilDiv(weight.cols, kFp8BlockColumns) + unit / kBlockUnits,
+            kUnitsPerRound / kBlockUnits};
+  }
+
+  // If it is not `inside` the row, another of its warp's four must be, and it gets finite values.
+  __device__ __forceinline__ void Load(const Cursor& cursor, bool inside) {
+    if (inside) LoadWords(cursor.codes, codes_);
+    scale_ = *cursor.scale;
   }
 
   // Weights 4j to 4j + 3.
   __device__ __forceinline__ float4 Four(int j) const {
-    const auto value = [&](int i) {
-      return scale_ *
-             (kFp8 ? Float8InWord(codes_[j], i) : ByteLess(codes_[j] ^ 0x80808080, i, 128));
-    };
-    return {value(0), value(1), value(2), value(3)};
+    if constexpr (kFp8) {
+      const float2 low = UnpackPair<Half>(WidenFloat8Pair(codes_[j]));
+      const float2 high = UnpackPair<Half>(WidenFloat8Pair(codes_[j] >> 16));
+      return {scale_ * low.x, scale_ * low.y, scale_ * high.x, scale_ * high.y};
+    } else {
+      const auto value = [&](int i) { return scale_ * ByteLess(codes_[j] ^ 0x80808080, i, 128); };
+      return {value(0), value(1), value(2), value(3)};
+    }
   }
 
  private:
@@ -67,18 +110,41 @@ class ByteUnit {
 template <Encoding kEncoding>
 class GgufUnit {
  public:
-  __device__ __forceinline__ void Load(const PackedMatrix& weight, int row, int unit) {
+  static constexpr int kRowsOfStretch = kRecordRows;
+  static constexpr int kRoundBytes =
+      kUnitsPerRound / RecordLayout(kEncoding).units * RecordLayout(kEncoding).bytes;
+
+  __device__ static Stretch StretchOf(const PackedMatrix& weight, int row, int first, int rounds) {
     constexpr RecordLayout kLayout(kEncoding);
-    const uint8_t* record =
-        static_cast<const uint8_t*>(weight.data) + kLayout.RecordOffset(row, unit, weight.cols);
-    const unsigned slot = kLayout.Slot(row, unit);
+    const int band = kLayout.BandBytes(weight.cols);
+    return {static_cast<const uint8_t*>(weight.data) + kLayout.RecordOffset(row, 0, weight.cols) +
+                first * kRoundBytes,
+            std::min(rounds * kRoundBytes, band - first * kRoundBytes)};
+  }
+
+  struct Cursor {
+    const uint8_t* record;
+    unsigned slot;
+
+    __device__ void NextRound() { record += kRoundBytes; }
+  };
+
+  __device__ static Cursor Find(const PackedMatrix& weight, int row, int unit) {
+    constexpr RecordLayout kLayout(kEncoding);
+    return {static_cast<const uint8_t*>(weight.data) + kLayout.RecordOffset(row, unit, weight.cols),
+            kLayout.Slot(row, unit)};
+  }
+
+  __device__ __forceinline__ void Load(const Cursor& cursor, bool /*inside*/) {
+    constexpr RecordLayout kLayout(kEncoding);
+    const auto [record, slot] = cursor;
     LoadWords(record + slot * sizeof(low_), low_);
     if constexpr (kHighBits > 0) LoadWords(record + kLayout.high + slot * sizeof(high_), high_);
     if constexpr (kLayout.large_blocks) {
       groups_ = reinterpret_cast<const uint16_t*>(record + kLayout.groups)[slot];
     }
     using Block = std::conditional_t<kLayout.gguf.has_minimum, uint32_t, uint16_t>;
-    block_ = reinterpret_cast<const Block*>(record + kLayout.blocks)[kLayout.BlockSlot(row, unit)];
+    block_ = reinterpret_cast<const Block*>(record + kLayout.blocks)[kLayout.BlockSlot(slot)];
   }
 
   __device__ __forceinline__ float4 Four(int j) const {
@@ -88,7 +154,13 @@ class GgufUnit {
     if constexpr (kEncoding == Encoding::kIq4Nl) codes = LookUp(codes);
     const float2 factors = ScaleAndMinimum(j / 4);
     const auto value = [&](int i) {
-      return fmaf(ByteLess(codes, i, kZero), factors.x, -factors.y);
+      if constexpr (kZero == 0 || kZero == 128) {
+        return fmaf(ByteLess(codes, i, kZero), factors.x, -factors.y);
+      } else {
+        // In the mantissa of 128 a code saves the subtraction, as the offset's product is exact.
+        const float raised = __uint_as_float(__byte_perm(codes, 0x43000000, 0x7044 | i << 8));
+        return fmaf(raised, factors.x, -(128 + kZero) * factors.x);
+      }
     };
     return {value(0), value(1), value(2), value(3)};
   }

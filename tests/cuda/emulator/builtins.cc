@@ -102,8 +102,14 @@ void CopyAsync(void* shared, const void* global, bool valid) {
 
 void CommitCopies() { ++emulator::running.current->committed_groups; }
 
-void AwaitEarlierKernel(bool /*release_next*/) {
-  emulator::running.current->awaited_earlier_kernel = true;
+// It reads nothing, so it may come before the wait for the earlier kernel.
+void Prefetch(const void* global, unsigned bytes) {
+  emulator::CheckAligned(global, emulator::kCopyBytes);
+  if (bytes % emulator::kCopyBytes != 0 || !emulator::running.global->Find(global, bytes)) {
+    emulator::Trap(cudaErrorIllegalAddress, "prefetches what is not whole chunks of an allocation");
+  }
 }
+
+void AwaitEarlierKernel() { emulator::running.current->awaited_earlier_kernel = true; }
 
 }  // namespace sluice::cuda

@@ -75,6 +75,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
 
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
+inline float __fdividef(float x, float y) { return std::abs(y) > 0x1p126F ? x * 0 : x * (1 / y); }
 // NOLINTEND(bugprone-reserved-identifier)
 
 namespace sluice::cuda {
@@ -94,7 +95,9 @@ T* SharedMemory() {
 
 [[gnu::const]] uint32_t PackPair(Half type, float low, float high);
 [[gnu::const]] uint32_t PackPair(BFloat16 type, float low, float high);
+[[gnu::const]] uint16_t PackPair(Float8 type, float low, float high);
 [[gnu::const]] float ToFloat(Half value);
+[[gnu::const]] uint32_t WidenFloat8Pair(uint16_t pair);
 [[gnu::const]] float Exp2(float x);
 
 void Mma(Half type, float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
@@ -113,6 +116,9 @@ void WaitForCopies() {
   emulator::WaitForCopyGroups(kPending);
 }
 
-void AwaitEarlierKernel(bool release_next = true);
+void Prefetch(const void* global, unsigned bytes);
+
+void AwaitEarlierKernel();
+inline void ReleaseNextKernel() {}
 
 }  // namespace sluice::cuda

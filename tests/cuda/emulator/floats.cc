@@ -60,7 +60,16 @@ uint32_t PackPair(BFloat16 /*type*/, float low, float high) {
   return emulator::BFloat16Bits(low) | uint32_t{emulator::BFloat16Bits(high)} << 16;
 }
 
+uint16_t PackPair(Float8 /*type*/, float low, float high) {
+  return __nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3);
+}
+
 float ToFloat(Half value) { return emulator::HalfValues()[value.bits]; }
+
+uint32_t WidenFloat8Pair(uint16_t pair) {
+  const __half2_raw halves = __nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3);
+  return halves.x | uint32_t{halves.y} << 16;
+}
 
 float Exp2(float x) {
   const float power = std::exp2(x);

@@ -92,7 +92,9 @@ void ThreadMain() {
   launch.kernel.call(launch.kernel.function, launch.argument.data());
   Thread& self = *running.current;
   if (!self.pending_copies.empty()) Trap(cudaErrorLaunchFailure, "leaves with a copy in flight");
-  if (launch.overlaps && !self.awaited_earlier_kernel) {
+  // One block that waits is enough to keep the kernel from ending before the earlier one.
+  const bool first_block = blockIdx.x + blockIdx.y + blockIdx.z == 0;
+  if (launch.overlaps && first_block && !self.awaited_earlier_kernel) {
     Trap(cudaErrorLaunchFailure, "leaves without having awaited the earlier kernel");
   }
   self.exited = true;

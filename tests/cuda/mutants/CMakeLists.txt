@@ -1,6 +1,7 @@
 # The copies keep their paths, so that the copy of a header is found ahead of the original.
 set(copies)
-foreach(name flash_attention.cu gemm.cu kv_stages.h reduce.h rowwise.cu)
+foreach(name flash_attention.cu gemm.cu kv_stages.h reduce.h rowwise.cu thin_attention.cu
+             tile_attention.h)
   set(source ${PROJECT_SOURCE_DIR}/kernels/cuda/device/${name})
   set(copy ${CMAKE_CURRENT_BINARY_DIR}/kernels/cuda/device/${name})
   add_custom_command(

@@ -107,7 +107,7 @@ void Attend(const float* query, const std::vector<float>& cache, int last, std::
   for (double& sum : out) sum /= total;
 }
 
-cuda::BatchView TwoTiles(emulator::TestGpu& gpu) {
+cuda::BatchView TwoTiles(emulator::TestGpu& gpu, bool thin) {
   std::vector<BlockId> table(kBlocks);
   std::iota(table.begin(), table.end(), 0);
   const auto tile = [](int first, int queries) {
@@ -117,14 +117,16 @@ cuda::BatchView TwoTiles(emulator::TestGpu& gpu) {
                                .end = kFirstPosition + first + queries,
                                .partial = -1};
   };
-  return {.counts = gpu.Upload<cuda::BatchCounts>({{.tiles = 2}}),
-          .tiles = gpu.Upload<cuda::AttentionTile>({tile(0, 18), tile(18, kQueries - 18)}),
+  const int first = thin ? 12 : 18;
+  return {.counts = gpu.Upload<cuda::BatchCounts>({{thin ? 0 : 2, thin ? 2 : 0}}),
+          .tiles = gpu.Upload<cuda::AttentionTile>({tile(0, first), tile(first, kQueries - first)}),
           .tables = gpu.Upload(table),
           .row_count = kQueries,
-          .expected_tiles = 1};
+          .expected_tiles = thin ? 0 : 1,
+          .expected_thin_tiles = thin ? 1 : 0};
 }
 
-std::string TryAttention() {
+std::string TryTiles(bool thin) {
   Trial trial;
   const std::vector<float> queries = trial.Draw(kQueries * kHeadDim);
   std::vector<float> cache = trial.Draw(kBlocks * 2 * kBlockTokens * kHeadDim);
@@ -134,7 +136,7 @@ std::string TryAttention() {
     Attend(&queries[row * kHeadDim], cache, kFirstPosition + row,
            std::span(expected).subspan(row * kHeadDim, kHeadDim));
   }
-  cuda::AttentionArgs args{.batch = TwoTiles(trial.gpu),
+  cuda::AttentionArgs args{.batch = TwoTiles(trial.gpu, thin),
                            .qkv = trial.Upload(queries, kHeadDim),
                            .cache = kLayer,
                            .out = trial.Upload(std::vector<float>(queries.size()), kHeadDim)};
@@ -145,8 +147,11 @@ std::string TryAttention() {
   return trial.Judge(args.out, expected, 3 * 0x1p-11);
 }
 
+std::string TryAttention() { return TryTiles(false); }
+std::string TryThinAttention() { return TryTiles(true); }
+
 std::string TryNorm() {
-  constexpr int kWidth = 512;  // Four warps.
+  constexpr int kWidth = 2048;  // Four warps.
   Trial trial;
   const std::vector<float> x = trial.Draw(kWidth);
   const double root = std::sqrt(Dot(x.data(), x.data(), kWidth) / kWidth);
@@ -179,7 +184,7 @@ std::vector<std::string> VerdictsBySchedule(std::string (*trial)(), Mutation cho
 }
 
 TEST(UnbrokenKernels, PassUnderEverySchedule) {
-  for (const auto trial : {TryGemm, TryAttention, TryNorm}) {
+  for (const auto trial : {TryGemm, TryAttention, TryThinAttention, TryNorm}) {
     EXPECT_THAT(VerdictsBySchedule(trial, Mutation::kNone), ::testing::Each(""));
   }
 }
@@ -205,6 +210,9 @@ constexpr Mutant kMutants[] = {
     SLUICE_MUTANT(AttentionWithoutWait, TryAttention, "a copy in flight"),
     SLUICE_MUTANT(AttentionSeesOnePositionAhead, TryAttention, kWrongResult),
     SLUICE_MUTANT(AttentionCopiesOneSlotTooMany, TryAttention, kWrongResult),
+    SLUICE_MUTANT(ThinAttentionWithoutWarpBarrier, TryThinAttention, "in a race"),
+    SLUICE_MUTANT(ThinAttentionWithoutStageBarrier, TryThinAttention, "in a race"),
+    SLUICE_MUTANT(ThinAttentionWithOneExchange, TryThinAttention, "in a race"),
     SLUICE_MUTANT(ReductionWithoutBarrier, TryNorm, "in a race"),
 };
 

@@ -15,6 +15,9 @@ enum class Mutation {
   kAttentionWithoutWait,
   kAttentionSeesOnePositionAhead,
   kAttentionCopiesOneSlotTooMany,
+  kThinAttentionWithoutWarpBarrier,
+  kThinAttentionWithoutStageBarrier,
+  kThinAttentionWithOneExchange,
   kReductionWithoutBarrier,
 };
 

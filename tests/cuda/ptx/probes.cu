@@ -38,6 +38,11 @@ __global__ void WidenKernel(Words all) {
   *out = __float_as_uint(cuda::ToFloat(Half{static_cast<uint16_t>(*in)}));
 }
 
+__global__ void WidenPairKernel(Words all) {
+  const auto [in, out] = OwnWords(all, 1, 1);
+  *out = cuda::WidenFloat8Pair(*in);
+}
+
 __global__ void Exp2Kernel(Words all) {
   const auto [in, out] = OwnWords(all, 1, 1);
   *out = __float_as_uint(cuda::Exp2(__uint_as_float(*in)));
@@ -97,6 +102,9 @@ __global__ void ShuffleKernel(Words all) {
 }
 
 __global__ void SumKernel(Words all) {
+  cuda::ReleaseNextKernel();
+  // A line that is fetched too early must not hide what the earlier kernel writes to it.
+  cuda::Prefetch(all.in + blockIdx.x * blockDim.x, kLanes * sizeof(uint32_t));
   cuda::AwaitEarlierKernel();
   const unsigned own = ThreadInGrid();
   all.out[own] = all.in[own] + all.in[(own + 1) % (gridDim.x * blockDim.x)];
@@ -104,9 +112,10 @@ __global__ void SumKernel(Words all) {
 
 // In the order of Probe.
 void (*const kKernels[])(Words) = {
-    PackKernel<Half>, PackKernel<BFloat16>, WidenKernel,       Exp2Kernel,
-    MmaKernel<Half>,  MmaKernel<BFloat16>,  LoadKernel<false>, LoadKernel<true>,
-    CopyKernel,       ShuffleKernel,        SumKernel};
+    PackKernel<Half>,  PackKernel<BFloat16>, WidenKernel,     PackKernel<cuda::Float8>,
+    WidenPairKernel,   Exp2Kernel,           MmaKernel<Half>, MmaKernel<BFloat16>,
+    LoadKernel<false>, LoadKernel<true>,     CopyKernel,      ShuffleKernel,
+    SumKernel};
 
 // One probe's run. It keeps the first failure.
 class ProbeRun {

@@ -12,6 +12,8 @@ enum class Probe {
   kPackHalves,       // Low, high → pair.
   kPackBFloat16s,    // The same.
   kWidenHalf,        // Bits → float.
+  kPackFloat8s,      // Low, high → pair.
+  kWidenFloat8s,     // Pair → pair of float16.
   kExp2,             // Float → float.
   kMmaHalves,        // a[4], b[2], c[4] → c[4].
   kMmaBFloat16s,     // The same.
