@@ -18,7 +18,8 @@ add_subdirectory(net)
 add_subdirectory(worker)
 add_subdirectory(router)
 add_subdirectory(tools)
-add_subdirectory(examples)
+add_subdirectory(sdk)
+add_subdirectory(examples/cpp)
 
 # All that serving needs.
 add_custom_target(programs)
@@ -26,6 +27,9 @@ add_dependencies(programs sluice sluice-router sluice-worker)
 if(SLUICE_HAS_CUDA)
   add_dependencies(programs sluice_cuda)
 endif()
+
+include(cmake/install.cmake)
+include(cmake/package.cmake)
 
 if(SLUICE_BUILD_TESTS)
   enable_testing()

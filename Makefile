@@ -2,6 +2,8 @@
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
+TARGETS ?= programs
+PREFIX ?= /usr/local
 # One job a core, and no more than there are gigabytes for.
 JOBS ?= $(shell awk -v n=$$(nproc) '/MemTotal/ {m = int($$2 / 1200000); print (m < 1 ? 1 : m < n ? m : n)}' /proc/meminfo)
 export MODEL
@@ -10,14 +12,23 @@ BUILD = cmake --build --preset release --parallel $(JOBS)
 # Those with threads and without gRPC, whose packaged build ThreadSanitizer cannot see into.
 TSAN_TESTS = engine_test grammar_test routing_test worker_test
 
-.PHONY: programs run test asan tsan lint format benchmark gpu-bundle configure clean
+.PHONY: programs run install package test asan tsan lint format benchmark gpu-bundle configure clean
 .NOTPARALLEL:
 
 programs: configure
-	$(BUILD) --target programs
+	$(BUILD) --target $(TARGETS)
 
 run: programs
 	exec build/bin/sluice serve "$$MODEL" $(ARGS)
+
+install: configure
+	$(BUILD) --target installed
+	cmake --install build --strip --prefix "$(PREFIX)"
+
+package: configure
+	scripts/setup.sh package
+	$(BUILD) --target installed
+	cpack --config build/CPackConfig.cmake
 
 test: configure
 	scripts/setup.sh test
@@ -37,7 +48,7 @@ tsan: configure
 
 lint: configure
 	scripts/setup.sh lint
-	$(BUILD) --target sluice_proto
+	$(BUILD) --target sluice_stubs
 	scripts/lint.sh $(JOBS)
 
 format:

@@ -15,9 +15,13 @@ endforeach()
 # gRPC implements the health service itself.
 list(FILTER generated_sources EXCLUDE REGEX "health\\.grpc")
 
+sluice_library(stubs SOURCES ${generated_sources} PUBLIC sluice::grpc protobuf::libprotobuf)
+target_include_directories(sluice_stubs SYSTEM PUBLIC $<BUILD_INTERFACE:${generated_dir}>)
+target_compile_options(sluice_stubs PRIVATE -O1)
+target_compile_features(sluice_stubs INTERFACE cxx_std_17)
+add_library(sluice::client ALIAS sluice_stubs)
+
 sluice_library(proto
-  SOURCES ${generated_sources} exposure.cc tls.cc transport.cc
-  PUBLIC sluice_base grpc_libraries protobuf::libprotobuf
+  SOURCES exposure.cc tls.cc transport.cc
+  PUBLIC sluice_base sluice_stubs
   PRIVATE ${GRPC_REFLECTION_LIBRARY} OpenSSL::SSL)
-target_include_directories(sluice_proto SYSTEM PUBLIC ${generated_dir})
-set_source_files_properties(${generated_sources} PROPERTIES COMPILE_OPTIONS -O1)

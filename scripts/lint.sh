@@ -3,6 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export PATH="$PWD/build/tools-env/python/bin:$PATH"
+PATH+=":$PWD/build/tools-env/actionlint/bin:$PWD/build/tools-env/buf/bin"
 
 # Runs a command on the files that match the patterns before "--", new ones included.
 on_files() {
@@ -24,6 +25,10 @@ compiled_sources() {
   done
 }
 
+if_installed() {
+  if command -v "$1" >/dev/null; then "$@"; else echo "Skipped, as it is not installed: $*"; fi
+}
+
 if [[ $1 == --fix ]]; then
   on_files '*.cc' '*.cu' '*.h' -- clang-format-22 -i
   ruff format --quiet
@@ -32,7 +37,10 @@ if [[ $1 == --fix ]]; then
 fi
 
 on_files '*.cc' '*.cu' '*.h' -- clang-format-22 --dry-run --Werror
-on_files '*.sh' .ci/run tools/gpu/gpu-check -- shellcheck --external-sources
+on_files '*.sh' '*.bash' .ci/run tools/gpu/gpu-check -- shellcheck --external-sources
+if_installed actionlint
+if_installed buf lint proto
+if_installed buf breaking proto --against proto/released.binpb
 ruff check
 ruff format --check
 on_files '*.py' ':!tests' -- mypy

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for one purpose, saying so first.
-# Usage: setup.sh build|test|lint|bundle|cuda
+# Usage: setup.sh build|test|lint|bundle|package|cuda
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,11 +13,14 @@ readonly BUILD_PACKAGES=(
   prometheus-cpp-dev zlib1g-dev
 )
 readonly BUNDLE_PACKAGES=(binutils patchelf)
+readonly DEB_PACKAGES=(dpkg-dev file)
 readonly GO_EXAMPLE_PACKAGES=(
   golang-github-golang-protobuf-1-5-dev golang-go golang-google-grpc-dev golang-google-protobuf-dev
   protoc-gen-go protoc-gen-go-grpc
 )
-readonly TEST_PACKAGES=("${BUNDLE_PACKAGES[@]}" "${GO_EXAMPLE_PACKAGES[@]}" curl openssl python3-venv)
+readonly TEST_PACKAGES=(
+  "${BUNDLE_PACKAGES[@]}" "${DEB_PACKAGES[@]}" "${GO_EXAMPLE_PACKAGES[@]}" curl openssl python3-venv
+)
 readonly LINT_PACKAGES=(clang-format-22 clang-tidy-22 git python3-venv shellcheck)
 # CUDA 13.0 Update 2 and NCCL, as NVIDIA publishes them on PyPI.
 readonly CUDA_WHEELS=(
@@ -60,17 +63,19 @@ install_python_tools() {
   cp requirements-dev.txt "$TOOLS/python/installed.txt"
 }
 
-# Debian has no package of it, so it comes from conda-forge where a client for that is at hand.
-install_grpcurl() {
-  local client
-  if command -v grpcurl >/dev/null || [[ -x $TOOLS/grpcurl/bin/grpcurl ]]; then return; fi
-  if client=$(command -v micromamba || command -v mamba || command -v conda); then
-    echo "Installing grpcurl from conda-forge into $TOOLS/grpcurl"
-    "$client" create --yes --quiet --prefix "$PWD/$TOOLS/grpcurl" --override-channels \
-      --channel conda-forge grpcurl
-  else
-    echo "grpcurl is not on PATH, so its tests will be skipped: https://github.com/fullstorydev/grpcurl"
-  fi
+# For programs that Debian lacks. They come from conda-forge where a client for that is at hand.
+install_from_conda_forge() {
+  local name client
+  for name in "$@"; do
+    if command -v "$name" >/dev/null || [[ -x $TOOLS/$name/bin/$name ]]; then continue; fi
+    if client=$(command -v micromamba || command -v mamba || command -v conda); then
+      echo "Installing $name from conda-forge into $TOOLS/$name"
+      "$client" create --yes --quiet --prefix "$PWD/$TOOLS/$name" --override-channels \
+        --channel conda-forge "$name"
+    else
+      echo "Neither $name nor micromamba is on PATH, so the checks that need it will be skipped."
+    fi
+  done
 }
 
 install_cuda() {
@@ -100,20 +105,25 @@ case "${1:-}" in
   test)
     install_packages "${TEST_PACKAGES[@]}"
     install_python_tools
-    install_grpcurl
+    install_from_conda_forge grpcurl
+    scripts/setup_deploy_tools.sh
     ;;
   lint)
     install_packages "${LINT_PACKAGES[@]}"
     install_python_tools
+    install_from_conda_forge actionlint buf
     ;;
   bundle)
     install_packages "${BUNDLE_PACKAGES[@]}"
+    ;;
+  package)
+    install_packages "${DEB_PACKAGES[@]}"
     ;;
   cuda)
     install_cuda
     ;;
   *)
-    echo "Usage: $0 build|test|lint|bundle|cuda" >&2
+    echo "Usage: $0 build|test|lint|bundle|package|cuda" >&2
     exit 2
     ;;
 esac

@@ -5,7 +5,7 @@ include(GoogleTest)
 sluice_library(test_support SOURCES support/test_files.cc PUBLIC sluice_base GTest::gmock)
 target_compile_definitions(sluice_test_support PRIVATE SLUICE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-foreach(folder base bench chat checkpoint cli engine grammar hub kernels large load plan router text tools worker)
+foreach(folder base bench chat checkpoint cli engine grammar hub kernels large load plan router sdk text tools worker)
   add_subdirectory(${folder})
 endforeach()
 if(SLUICE_HAS_CUDA)

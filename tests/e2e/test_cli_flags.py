@@ -172,6 +172,7 @@ def test_every_flag_in_the_manual_has_its_outcome_in_some_command():
             tried = (
                 said(command, name, value)
                 for command in commands or ["serve", "generate"]
-                for value in values[:1] or ["{}" if "generation-config" in name else "true"]
+                for value in values[:1]
+                or ["{}" if re.search("(generation|speculative)-config", name) else "true"]
             )
             assert (all if commands else any)(fits in text for text in tried), name

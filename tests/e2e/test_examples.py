@@ -35,12 +35,12 @@ def keyed_server(tiny_model):
         yield server
 
 
-def check_grpc_client(command, server):
+def check_grpc_client(command, server, address_flag="--address="):
     body = {"messages": user(QUESTION), "max_tokens": 128, "temperature": 0}
     headers = {"Authorization": "Bearer s3cret"}
     reply = server.request("POST", "/v1/chat/completions", body, headers).json
     text, count = reply["choices"][0]["message"]["content"], reply["usage"]["completion_tokens"]
-    command = [*command, f"--address={server.grpc_address}", QUESTION]
+    command = [*command, address_flag + server.grpc_address, QUESTION]
     assert text and output_of(*command, env=KEY) == f"{text}\n({count} tokens)\n"
     refused = attempt(*command)
     assert refused.returncode == 1 and b"unauthenticated" in refused.stderr.lower()
@@ -52,6 +52,12 @@ def test_python_grpc_client(keyed_server, tmp_path):
     protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I", "proto", *outputs]
     output_of(*protoc, "sluice/v1/inference.proto", cwd=ROOT)
     check_grpc_client([sys.executable, script], keyed_server)
+
+
+def test_cpp_grpc_client(keyed_server):
+    if not (BIN_DIR / "grpc_chat").exists():
+        pytest.skip("the target grpc_chat is not built")
+    check_grpc_client([BIN_DIR / "grpc_chat"], keyed_server, address_flag="")
 
 
 def test_go_grpc_client(keyed_server, tmp_path):

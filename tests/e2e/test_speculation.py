@@ -4,10 +4,11 @@ import json
 import os
 import signal
 from itertools import islice
+from pathlib import Path
 
 import pytest
 from programs import COMPLETIONS, FREE_PORTS, ROOT, children, refusal, user
-from test_devices import SMALL, emulated, pool_blocks, worker_flags
+from test_devices import SMALL, emulated, pool_blocks
 from test_failover import FAILOVERS, SAMPLED, joined
 from test_plan import DUMMY, logged_bytes, plan
 
@@ -71,7 +72,8 @@ def test_a_stop_string_within_a_draft_ends_the_answer_there(serve, tiny_model, t
 )
 def test_the_peers_ways_to_ask_for_lookup(serve, tiny_model, flags):
     server = serve(tiny_model, *flags, ALWAYS)
-    assert worker_flags(server, "--speculative-method") == ["ngram"]
+    (worker,) = children(server.process.pid)
+    assert "--speculative-method=ngram" in Path(f"/proc/{worker}/cmdline").read_text().split("\0")
     server.complete(prompt=[7, 7, 7], max_tokens=11, logit_bias={"7": 100})
     assert server.metric(ACCEPTED) == server.metric(DRAFTED) == 8
 
@@ -105,5 +107,6 @@ def test_a_draft_model_takes_its_share_of_a_gpu_as_planned(serve, tiny_model):
     assert pool_blocks(server)[0] < pool_blocks(alone)[0] / 2
     (device,) = plan(tiny_model, *flags, env=env)["devices"]
     assert device["kv_cache_bytes"] == pytest.approx(logged_bytes(server.log, "KV cache"), rel=0.05)
-    server.complete(prompt=[7, 8], max_tokens=4, logit_bias={"7": 100})
-    assert server.metric(ACCEPTED) == 2
+    server.complete(prompt=[7, 8], max_tokens=6, logit_bias={"7": 100})
+    # The prompt's step and the one queued behind it give two tokens, and a draft all but the last.
+    assert server.metric(ACCEPTED) == server.metric(DRAFTED) == 3

@@ -1,2 +1,0 @@
-add_executable(embed_engine cpp/embed_engine.cc)
-target_link_libraries(embed_engine PRIVATE sluice_engine sluice_text)

@@ -1,0 +1,1 @@
+sluice_test(sdk SOURCES model_test.cc LIBRARIES sluice::engine)
