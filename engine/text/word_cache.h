@@ -12,6 +12,7 @@
 
 #include "engine/base/token.h"
 #include "engine/text/byte_scan.h"
+#include "engine/text/long_word_cache.h"
 
 namespace sluice {
 
@@ -71,15 +72,18 @@ class WordCache {
     return lines_[hash >> (64 - kLineBits)];
   }
 
-  // Does nothing for a word or tokens that do not fit.
-  void Remember(Key key, std::span<const TokenId> tokens) {
-    if (key.high == kTooLong || tokens.empty() || tokens.size() > kMostTokens) return;
+  LongWordCache& long_words() { return long_words_; }
+
+  // False for a word or tokens that do not fit.
+  bool Remember(Key key, std::span<const TokenId> tokens) {
+    if (key.high == kTooLong || tokens.empty() || tokens.size() > kMostTokens) return false;
     Line& line = LineOf(key);
     line[1] = line[0];
     line[0].key = key;
     for (size_t i = 0; i < kMostTokens; ++i) {
       line[0].tokens[i] = i < tokens.size() ? tokens[i] : kNoToken;
     }
+    return true;
   }
 
  private:
@@ -90,6 +94,7 @@ class WordCache {
       "\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF\xFF";
 
   std::array<Line, 1 << kLineBits> lines_{};
+  LongWordCache long_words_;
 };
 
 }  // namespace sluice

@@ -85,8 +85,12 @@ void WordEncoder::LookUp(const Words& words, Extent extent) {
     }
     const size_t first = count_ = out - tokens_.data();
     if (i == batch.size()) break;
+    LongWordCache::Entry& place = cache_.long_words().PlaceOf(batch[i]);
+    AddTokens(place.TokensOf(batch[i], variant));
+    if (count_ > first) continue;
     Compute(batch, i, extent);
-    cache_.Remember(keys[i], {tokens_.data() + first, count_ - first});
+    const std::span<const TokenId> tokens(tokens_.data() + first, count_ - first);
+    if (!cache_.Remember(keys[i], tokens)) place.Remember(batch[i], variant, tokens);
   }
 }
 

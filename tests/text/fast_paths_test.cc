@@ -114,6 +114,10 @@ TEST(WordCache, GivesAMessageNoSpecialTokenThatATemplateGot) {
   for (int turn = 0; turn < 2; ++turn) {
     EXPECT_THAT(tokenizer->Encode(MarkedText{"a?b", {}}).value(), testing::ElementsAre(2));
     EXPECT_THAT(tokenizer->Encode(MarkedText{"a?b", {{0, 3}}}).value(), testing::ElementsAre(0, 1));
+    const std::string long_word = "a?b" + std::string(40, '?');
+    EXPECT_THAT(tokenizer->Encode(MarkedText{long_word, {}}).value(), testing::ElementsAre(2));
+    EXPECT_THAT(tokenizer->Encode(MarkedText{long_word, {{0, 43}}}).value(),
+                testing::ElementsAre(0, 1));
   }
 }
 
