@@ -12,10 +12,11 @@ endif()
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME extras)
 install(DIRECTORY proto/sluice DESTINATION share/sluice/proto)
-install(FILES README.md DESTINATION share/doc/sluice)
+install(FILES LICENSE README.md DESTINATION share/doc/sluice)
 install(FILES LICENSE DESTINATION share/doc/sluice RENAME copyright)
 install(FILES ${xgrammar_SOURCE_DIR}/NOTICE DESTINATION share/doc/sluice RENAME NOTICE.xgrammar)
-install(DIRECTORY docs examples DESTINATION share/doc/sluice PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY docs examples helm DESTINATION share/doc/sluice PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY proto/sluice DESTINATION share/doc/sluice/proto)  # The manual links to them.
 install(FILES deploy/sluice.service DESTINATION lib/systemd/system)
 foreach(program sluice sluice-router sluice-worker)
   install(FILES deploy/completion.bash DESTINATION share/bash-completion/completions

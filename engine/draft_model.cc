@@ -63,12 +63,14 @@ EngineOptions DraftOptions(EngineOptions options, bool on_gpu) {
   return options;
 }
 
+absl::Status CheckVocabularySizes(int model, int draft) {
+  if (std::abs(model - draft) <= kMostPadding) return absl::OkStatus();
+  return InvalidArgument("its vocabulary has ", draft, " tokens, and the model's ", model, kRemedy);
+}
+
 absl::Status CheckSameVocabulary(const TextFiles& model, const TextFiles& draft) {
   if (model.tokenizer_json == draft.tokenizer_json) return absl::OkStatus();
-  if (std::abs(model.tokenizer_size - draft.tokenizer_size) > kMostPadding) {
-    return InvalidArgument("its vocabulary has ", draft.tokenizer_size, " tokens, and the model's ",
-                           model.tokenizer_size, kRemedy);
-  }
+  RETURN_IF_ERROR(CheckVocabularySizes(model.tokenizer_size, draft.tokenizer_size));
   ASSIGN_OR_RETURN(const auto ours, Tokenizer::FromJson(model.tokenizer_json));
   ASSIGN_OR_RETURN(const auto theirs, Tokenizer::FromJson(draft.tokenizer_json));
   for (TokenId id = 0; id < std::min(ours->size(), theirs->size()); ++id) {

@@ -25,6 +25,9 @@ EngineOptions DraftOptions(EngineOptions options, bool on_gpu);
 // differ.
 absl::Status CheckSameVocabulary(const TextFiles& model, const TextFiles& draft);
 
+// As much of that as can be told without the tokenizers.
+absl::Status CheckVocabularySizes(int model, int draft);
+
 // Says of an error that it is the draft model's.
 absl::Status AboutDraftModel(const absl::Status& status);
 

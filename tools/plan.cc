@@ -168,6 +168,8 @@ absl::Status Run(PlanOptions options) {
   if (UsesDraftModel(deployment.options)) {
     absl::StatusOr<PlannedModel> draft = ReadDraft(deployment.options);
     if (!draft.ok()) return AboutDraftModel(draft.status());
+    RETURN_IF_ERROR(AboutDraftModel(
+        CheckVocabularySizes(model.config.spec.vocab_size, draft->config.spec.vocab_size)));
     deployment.draft = *std::move(draft);
   }
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(replica.model, std::move(model), std::move(deployment),

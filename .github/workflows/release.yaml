@@ -1,4 +1,4 @@
-# On a tag such as v0.1.0, publishes the images and then the chart under the repository's owner.
+# On a tag such as v0.1.0, tests, and publishes the images and then the chart under the repository's owner.
 name: Release
 
 on:
@@ -9,6 +9,9 @@ permissions:
   contents: read
 
 jobs:
+  test:
+    uses: ./.github/workflows/ci.yaml
+
   names:
     runs-on: ubuntu-24.04
     outputs:
@@ -26,7 +29,7 @@ jobs:
           echo "registry=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" >>"$GITHUB_OUTPUT"
 
   images:
-    needs: names
+    needs: [names, test]
     runs-on: ubuntu-24.04
     permissions:
       contents: read

@@ -252,7 +252,11 @@ absl::Status FlagTranslator::Apply(const ForeignFlag& row, const Setting& settin
     for (const std::string& word : *words) {
       Setting next = Split(word);
       if (LooksLikeFlag(word)) {
-        RETURN_IF_ERROR(Translate(std::move(next), written, out));
+        const ForeignFlag* part = row.expand != nullptr ? FindRow(next) : nullptr;
+        const bool only_part_noticed = part != nullptr && part->verdict == Verdict::kNoticed;
+        const std::string source =
+            only_part_noticed ? Message(next.name, ", from ", written, ",") : written;
+        RETURN_IF_ERROR(Translate(std::move(next), source, out));
       } else {
         environment_.emplace(next.name, next.values.front());
       }

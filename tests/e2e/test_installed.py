@@ -67,6 +67,14 @@ def test_only_the_stable_headers_and_the_protos_are_installed(prefix):
     output_of("protoc", "-I", protos, "-o", "/dev/null", *protos.glob("sluice/v1/*.proto"))
 
 
+def test_every_link_in_the_installed_manual_leads_to_a_file(prefix):
+    pages = list((prefix / "share/doc/sluice").rglob("*.md"))
+    assert len(pages) > 20
+    for page in pages:
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), (page.name, link)
+
+
 def test_find_package_builds_the_examples(prefix, tiny_model, tiny_server, tmp_path):
     source = prefix / "share/doc/sluice/examples/cpp"
     output_of("cmake", "-GNinja", "-S", source, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")

@@ -93,8 +93,15 @@ def test_bad_flags_are_named(tiny_model, flags, cause):
     assert cause in refusal("serve", tiny_model, *FREE_PORTS, *flags)
 
 
-def test_another_vocabulary_is_refused(real_model, tiny_model):
-    error = refusal("serve", real_model, *FREE_PORTS, "--speculative-model", tiny_model)
+def test_a_notice_names_the_one_key_that_is_ignored(serve, tiny_model):
+    config = json.dumps({"method": "ngram", "prompt_lookup_max": 4})
+    log = serve(tiny_model, "--speculative-config", config).log
+    assert "--ngram-prompt-lookup-max, from --speculative-config, is ignored." in log
+
+
+@pytest.mark.parametrize("command", [["serve", *FREE_PORTS], ["plan"]])
+def test_another_vocabulary_is_refused(real_model, tiny_model, command):
+    error = refusal(*command, real_model, "--speculative-model", tiny_model)
     assert "--speculative-model: its vocabulary has" in error and "the model's 49152" in error
 
 
