@@ -131,7 +131,7 @@ size_t Bpe::Spell(std::string_view word, bool allow_special, TokenId* tokens) co
   const auto has_byte = [&](uint8_t byte) { return Allows(byte_ids_[byte], allow_special); };
   while (!word.empty()) {
     const uint8_t lead = word[0];
-    const std::string_view unit(word.data(), byte_level_ ? 1 : FirstChar(word).length);
+    const std::string_view unit(&word.front(), byte_level_ ? 1 : FirstChar(word).length);
     word.remove_prefix(unit.size());
     const std::optional<TokenId> id = byte_level_        ? byte_ids_[lead]
                                       : unit.size() == 1 ? ascii_ids_[lead]

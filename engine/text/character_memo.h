@@ -13,16 +13,17 @@ class CharacterMemo {
   // `compute(code)` must give a value below 255, and always the same one.
   template <typename Compute>
   uint8_t Get(char32_t code, const Compute& compute) {
-    uint8_t stored = values_plus_one_[code].load(std::memory_order_relaxed);
+    const std::atomic_ref value_plus_one(values_plus_one_[code]);
+    uint8_t stored = value_plus_one.load(std::memory_order_relaxed);
     if (stored == 0) [[unlikely]] {
       stored = compute(code) + 1;
-      values_plus_one_[code].store(stored, std::memory_order_relaxed);
+      value_plus_one.store(stored, std::memory_order_relaxed);
     }
     return stored - 1;
   }
 
  private:
-  std::array<std::atomic<uint8_t>, 0x110000> values_plus_one_{};
+  std::array<uint8_t, 0x110000> values_plus_one_{};
 };
 
 }  // namespace sluice

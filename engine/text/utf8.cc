@@ -99,7 +99,7 @@ size_t UnfinishedUtf8Suffix(std::string_view bytes) {
   return 0;
 }
 
-Utf8Char FirstChar(std::string_view text) { return DecodeChar(text.data()); }
+Utf8Char FirstChar(std::string_view text) { return DecodeChar(&text.front()); }
 
 Utf8Char LastChar(std::string_view text) {
   size_t lead = text.size() - 1;

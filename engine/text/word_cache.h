@@ -56,7 +56,7 @@ class WordCache {
     Key key;
     if (readable_end - word.data() >= 16) [[likely]] {
       const char* mask = &kMasks[16 - word.size()];
-      key = {LoadEight(word.data()) & LoadEight(mask),
+      key = {LoadEight(&word.front()) & LoadEight(mask),
              LoadEight(word.data() + 8) & LoadEight(mask + 8)};
     } else {
       std::array<char, 16> padded = {};

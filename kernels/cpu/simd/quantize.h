@@ -112,6 +112,7 @@ SLUICE_INLINE void RoundBlock(const float* __restrict values, float largest,
     int16_t halves[kSpanValues];
     for (int i = 0; i < kSpanValues; i += 4) {
       SLUICE_UNROLL
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): the codes are signed numbers.
       for (int j = 0; j < 4; ++j) halves[i + j] = codes[i + j % 2 * 2 + j / 2];
     }
     __builtin_memcpy(block.steps, halves, sizeof(block.steps));
