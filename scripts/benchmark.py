@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures `sluice serve` against this machine's limits, as docs/performance.md reports."""
+"""Measures `sluice serve` against this machine's limits, on dummy bf16 weights of a 1B Llama."""
 
 import argparse
 import json

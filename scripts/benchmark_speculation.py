@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures speculative decoding against plain decoding, as docs/speculation.md reports."""
+"""Measures speculative decoding against plain decoding, as docs/performance.md reports."""
 
 import argparse
 import json
