@@ -6,9 +6,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "engine/base/random_bits.h"
 #include "engine/base/status.h"
 #include "router/excerpt.h"
-#include "router/generation/random_bits.h"
 #include "router/limits.h"
 
 namespace sluice {

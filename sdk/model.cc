@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
-#include <random>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "engine/base/random_bits.h"
 #include "engine/base/status.h"
 #include "engine/device.h"
 #include "engine/engine.h"
@@ -72,11 +72,6 @@ absl::StatusOr<Completion> Follow(Mailbox& mailbox, Detokenizer detokenizer, Sto
   return completion;
 }
 
-uint64_t FreshSeed() {
-  std::random_device source;
-  return std::uniform_int_distribution<uint64_t>()(source);
-}
-
 class EmbeddedModel final : public Model {
  public:
   EmbeddedModel(LoadedModel model, std::shared_ptr<const Tokenizer> tokenizer)
@@ -95,7 +90,7 @@ class EmbeddedModel final : public Model {
                                           .top_k = options.top_k,
                                           .top_p = options.top_p,
                                           .min_p = options.min_p,
-                                          .seed = options.seed ? *options.seed : FreshSeed()},
+                                          .seed = options.seed ? *options.seed : RandomBits()},
                              .max_tokens = options.max_tokens.value_or(room),
                              .ignore_eos = options.ignore_eos};
     const auto mailbox = std::make_shared<Mailbox>();

@@ -20,6 +20,14 @@ uint64_t PairKey(TokenId left, TokenId right) {
 // Orders merges by rank and then by position, which is its low half.
 uint64_t Priority(uint32_t rank, uint32_t position) { return uint64_t{rank} << 32 | position; }
 
+// Moves the tokens that `next` still links to the front, and returns their count.
+template <typename Links>
+size_t Compact(std::span<TokenId> tokens, const Links& next) {
+  size_t count = 0;
+  for (size_t at = 0; at < tokens.size(); at = next[at]) tokens[count++] = tokens[at];
+  return count;
+}
+
 }  // namespace
 
 void MergeTable::Add(TokenId left, TokenId right, TokenId result, bool result_is_special) {
@@ -69,9 +77,7 @@ size_t MergeTable::ApplyByScanning(std::span<TokenId> tokens, bool allow_special
     if (left > 0) propose(previous[left]);
     propose(left);
   }
-  size_t count = 0;
-  for (uint32_t at = 0; at < end; at = next[at]) tokens[count++] = tokens[at];
-  return count;
+  return Compact(tokens, next);
 }
 
 size_t MergeTable::ApplyByHeap(std::span<TokenId> tokens, bool allow_special) const {
@@ -102,9 +108,7 @@ size_t MergeTable::ApplyByHeap(std::span<TokenId> tokens, bool allow_special) co
     if (left > 0) propose(previous[left]);
     propose(left);
   }
-  size_t count = 0;
-  for (uint32_t at = 0; at < end; at = next[at]) tokens[count++] = tokens[at];
-  return count;
+  return Compact(tokens, next);
 }
 
 }  // namespace sluice

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "engine/base/log.h"
-#include "router/generation/random_bits.h"
+#include "engine/base/random_bits.h"
 
 namespace sluice {
 namespace {

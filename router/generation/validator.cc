@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/base/random_bits.h"
 #include "engine/base/status.h"
 #include "router/generation/conversation.h"
-#include "router/generation/random_bits.h"
 #include "router/limits.h"
 #include "router/tools/call_id.h"
 

@@ -7,7 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "router/generation/random_bits.h"
+#include "engine/base/random_bits.h"
 #include "router/llama_cpp/prompts.h"
 #include "router/openai/answer_options.h"
 
