@@ -3,6 +3,7 @@ project(sluice VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SLUICE_BUILD_TESTS "Build the tests" ON)
 option(SLUICE_WERROR "Treat compiler warnings as errors" OFF)
+option(SLUICE_FUZZ "Link the fuzzers with libFuzzer, which needs Clang" OFF)
 set(SLUICE_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 include(cmake/toolchain.cmake)

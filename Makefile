@@ -4,6 +4,8 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
 TARGETS ?= programs
 PREFIX ?= /usr/local
+FUZZ_SECONDS ?= 600
+FUZZERS ?=
 # One job a core, and no more than there are gigabytes for.
 JOBS ?= $(shell awk -v n=$$(nproc) '/MemTotal/ {m = int($$2 / 1200000); print (m < 1 ? 1 : m < n ? m : n)}' /proc/meminfo)
 export MODEL
@@ -12,7 +14,7 @@ BUILD = cmake --build --preset release --parallel $(JOBS)
 # Those with threads and without gRPC, whose packaged build ThreadSanitizer cannot see into.
 TSAN_TESTS = engine_test grammar_test routing_test worker_test
 
-.PHONY: programs run install package test asan tsan lint format benchmark gpu-bundle configure clean
+.PHONY: programs run install package test asan tsan fuzz lint format benchmark gpu-bundle configure clean
 .NOTPARALLEL:
 
 programs: configure
@@ -46,6 +48,12 @@ tsan: configure
 	cmake --build --preset tsan --parallel $(JOBS) --target $(TSAN_TESTS)
 	set -e; for test in $(TSAN_TESTS); do build-tsan/tests/$$test --gtest_brief=1; done
 
+fuzz: configure
+	scripts/setup.sh fuzz
+	cmake --preset fuzz
+	cmake --build --preset fuzz --parallel $(JOBS)
+	scripts/fuzz.sh $(FUZZ_SECONDS) $(JOBS) $(FUZZERS)
+
 lint: configure
 	scripts/setup.sh lint
 	$(BUILD) --target sluice_stubs
@@ -67,4 +75,4 @@ configure:
 	@scripts/configure.sh
 
 clean:
-	rm -rf build build-debug build-asan build-tsan
+	rm -rf build build-debug build-asan build-tsan build-fuzz

@@ -19,6 +19,10 @@ list(TRANSFORM xgrammar_sources REPLACE ".+" "${xgrammar_SOURCE_DIR}/cpp/\\0.cc"
 add_library(xgrammar STATIC EXCLUDE_FROM_ALL ${xgrammar_sources})
 set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17)
 target_compile_options(xgrammar PRIVATE -w -ffunction-sections -fdata-sections)
+if(SLUICE_FUZZ)
+  # The fuzzers should seek new paths in our code. AddressSanitizer still watches this.
+  target_compile_options(xgrammar PRIVATE -fno-sanitize=fuzzer-no-link,undefined)
+endif()
 target_link_options(xgrammar INTERFACE LINKER:--gc-sections)
 target_compile_definitions(xgrammar PUBLIC
   XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_ENABLE_INTERNAL_CHECK=0 XGRAMMAR_LOG_CUSTOMIZE=1)

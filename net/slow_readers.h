@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "engine/base/limits.h"
 #include "net/event_loop.h"
-#include "net/limits.h"
 
 namespace sluice {
 

@@ -19,6 +19,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/mutex.h"
+#include "engine/base/limits.h"
 #include "engine/base/log.h"
 #include "engine/base/status.h"
 #include "grpc/health/v1/health.pb.h"

@@ -11,12 +11,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "engine/base/limits.h"
 #include "proto/tls.h"
 
 namespace sluice {
-
-// Room for the largest tokenizer and for a long prompt's log-probabilities.
-inline constexpr int kMaxGrpcMessageBytes = 256 << 20;
 
 struct GrpcServerOptions {
   Tls tls;

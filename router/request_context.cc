@@ -6,10 +6,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "engine/base/limits.h"
 #include "engine/base/random_bits.h"
 #include "engine/base/status.h"
 #include "router/excerpt.h"
-#include "router/limits.h"
 
 namespace sluice {
 namespace {

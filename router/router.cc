@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "engine/base/files.h"
+#include "engine/base/limits.h"
 #include "engine/base/log.h"
 #include "engine/text/utf8.h"
 #include "net/event_loop.h"
 #include "net/http/cors.h"
 #include "net/http/http_server.h"
-#include "net/limits.h"
 #include "net/slow_readers.h"
 #include "proto/exposure.h"
 #include "proto/transport.h"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing for one purpose, saying so first.
-# Usage: setup.sh build|test|lint|bundle|package|cuda
+# Usage: setup.sh build|test|lint|fuzz|bundle|package|cuda
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -21,6 +21,7 @@ readonly GO_EXAMPLE_PACKAGES=(
 readonly TEST_PACKAGES=(
   "${BUNDLE_PACKAGES[@]}" "${DEB_PACKAGES[@]}" "${GO_EXAMPLE_PACKAGES[@]}" curl openssl python3-venv
 )
+readonly FUZZ_PACKAGES=(clang-22 libclang-rt-22-dev llvm-22)
 readonly LINT_PACKAGES=(clang-format-22 clang-tidy-22 git python3-venv shellcheck)
 # CUDA 13.0 Update 2 and NCCL, as NVIDIA publishes them on PyPI.
 readonly CUDA_WHEELS=(
@@ -113,6 +114,9 @@ case "${1:-}" in
     install_python_tools
     install_from_conda_forge actionlint buf
     ;;
+  fuzz)
+    install_packages "${FUZZ_PACKAGES[@]}"
+    ;;
   bundle)
     install_packages "${BUNDLE_PACKAGES[@]}"
     ;;
@@ -123,7 +127,7 @@ case "${1:-}" in
     install_cuda
     ;;
   *)
-    echo "Usage: $0 build|test|lint|bundle|package|cuda" >&2
+    echo "Usage: $0 build|test|lint|fuzz|bundle|package|cuda" >&2
     exit 2
     ;;
 esac

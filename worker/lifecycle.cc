@@ -8,10 +8,10 @@
 #include <iostream>
 #include <thread>
 
+#include "engine/base/limits.h"
 #include "engine/base/log.h"
 #include "engine/base/signals.h"
 #include "engine/device.h"
-#include "net/limits.h"
 #include "proto/exposure.h"
 #include "proto/transport.h"
 #include "worker/probes.h"

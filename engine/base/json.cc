@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/base/files.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 
 namespace sluice {

@@ -13,9 +13,6 @@ namespace sluice {
 // time, so read a vocabulary-sized object through nlohmann's SAX interface instead.
 using Json = nlohmann::ordered_json;
 
-// Deeper documents are refused, so that code may recurse over a parsed value.
-inline constexpr int kMaxJsonDepth = 128;
-
 // The error says where and why the text is not JSON. A UTF-8 byte order mark is skipped.
 absl::StatusOr<Json> ParseJson(std::string_view text);
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 
+#include "engine/base/limits.h"
 #include "engine/checkpoint/gguf_names.h"
 
 namespace sluice {
@@ -11,11 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Many times what any model needs. They bound the memory that a damaged count can take.
-constexpr uint64_t kMostEntries = 1 << 16;
-constexpr uint64_t kMostValues = 1 << 23;
-constexpr uint64_t kLargestHeader = 1 << 28;
-constexpr int kDeepestArray = 8;
 constexpr uint32_t kMostDimensions = 4;
 
 enum class ValueType : uint32_t {
@@ -100,7 +96,7 @@ class HeaderParser {
   }
 
   absl::StatusOr<std::string> String() {
-    const uint64_t room = kLargestHeader - std::min(position(), kLargestHeader);
+    const uint64_t room = kMaxGgufHeaderBytes - std::min(position(), kMaxGgufHeaderBytes);
     ASSIGN_OR_RETURN(const uint64_t bytes, Count(room, "bytes for a string"));
     return cursor_.Bytes(bytes);
   }
@@ -112,7 +108,7 @@ class HeaderParser {
   }
 
   absl::StatusOr<Json> Array(int depth) {
-    if (depth == kDeepestArray) return Damaged("arrays nested too deeply");
+    if (depth == kMaxGgufArrayDepth) return Damaged("arrays nested too deeply");
     ASSIGN_OR_RETURN(const ValueType type, cursor_.Read<ValueType>());
     ASSIGN_OR_RETURN(const uint64_t count, Count(values_left_, "values for an array"));
     values_left_ -= count;
@@ -159,7 +155,7 @@ class HeaderParser {
   }
 
   FileCursor cursor_;
-  uint64_t values_left_ = kMostValues;
+  uint64_t values_left_ = kMaxGgufValues;
 };
 
 std::vector<fs::path> PiecesOf(const fs::path& path) {
@@ -178,8 +174,8 @@ absl::StatusOr<GgufHeader> ReadGgufHeader(const fs::path& path) {
   ASSIGN_OR_RETURN(const auto file, JoinedFile::Open(PiecesOf(path)));
   HeaderParser parser(*file);
   RETURN_IF_ERROR(parser.CheckVersion());
-  ASSIGN_OR_RETURN(const uint64_t tensors, parser.Count(kMostEntries, "tensors"));
-  ASSIGN_OR_RETURN(const uint64_t keys, parser.Count(kMostEntries, "keys"));
+  ASSIGN_OR_RETURN(const uint64_t tensors, parser.Count(kMaxGgufEntries, "tensors"));
+  ASSIGN_OR_RETURN(const uint64_t keys, parser.Count(kMaxGgufEntries, "keys"));
   ASSIGN_OR_RETURN(GgufMetadata::Values values, parser.KeysAndValues(keys));
   GgufHeader header = {.file = file, .metadata = GgufMetadata(path, std::move(values))};
   for (uint64_t i = 0; i < tensors; ++i) {
@@ -187,7 +183,7 @@ absl::StatusOr<GgufHeader> ReadGgufHeader(const fs::path& path) {
     header.tensors.push_back(std::move(tensor));
   }
   ASSIGN_OR_RETURN(header.alignment, header.metadata.Integer("general.alignment", 32));
-  if (!std::has_single_bit(header.alignment) || header.alignment > kLargestHeader) {
+  if (!std::has_single_bit(header.alignment) || header.alignment > kMaxGgufHeaderBytes) {
     return file->Damaged(
         Message("has general.alignment ", header.alignment, ", which is not a small power of two"));
   }

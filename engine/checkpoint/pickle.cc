@@ -4,14 +4,12 @@
 #include <cstring>
 #include <map>
 
+#include "engine/base/limits.h"
+
 namespace sluice {
 namespace {
 
 using Kind = PickleValue::Kind;
-
-// Enough for 50,000 tensors in one file. They bound the memory that a bad one can take.
-constexpr int kMostOpcodes = 1 << 21;
-constexpr uint64_t kLongestText = 1 << 12;
 
 constexpr std::string_view kOrderedDict = "collections.OrderedDict";
 
@@ -61,7 +59,7 @@ class Unpickler {
       : cursor_(cursor), is_known_(is_known), values_(values) {}
 
   absl::StatusOr<const PickleValue*> Run() {
-    for (int i = 0; i < kMostOpcodes; ++i) {
+    for (int i = 0; i < kMaxPickleOpcodes; ++i) {
       ASSIGN_OR_RETURN(const Opcode opcode, cursor_.Read<Opcode>());
       RETURN_IF_ERROR(Step(opcode));
       if (opcode == Opcode::kStop) return stack_.back();
@@ -180,13 +178,13 @@ class Unpickler {
   template <typename Length>
   absl::Status PushString() {
     ASSIGN_OR_RETURN(const uint64_t size, cursor_.Read<Length>());
-    if (size > kLongestText) return Refuse(Message("holds a string of ", size, " bytes"));
+    if (size > kMaxPickleStringBytes) return Refuse(Message("holds a string of ", size, " bytes"));
     ASSIGN_OR_RETURN(std::string text, cursor_.Bytes(size));
     return Push({.kind = Kind::kString, .text = std::move(text)});
   }
 
   absl::StatusOr<std::string> ReadLine() {
-    for (std::string line; line.size() < kLongestText;) {
+    for (std::string line; line.size() < kMaxPickleStringBytes;) {
       ASSIGN_OR_RETURN(const char c, cursor_.Read<char>());
       if (c == '\n') return line;
       line += c;

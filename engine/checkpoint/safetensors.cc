@@ -2,15 +2,16 @@
 
 #include <nlohmann/json.hpp>
 
+#include "engine/base/limits.h"
+
 namespace sluice {
 namespace {
-
-constexpr uint64_t kLargestHeader = 100'000'000;  // The format's own limit.
 
 absl::StatusOr<std::string> ReadHeader(const JoinedFile& file) {
   FileCursor cursor(file);
   ASSIGN_OR_RETURN(const uint64_t bytes, cursor.Read<uint64_t>());
-  if (bytes > kLargestHeader) return file.Damaged("does not start as a safetensors file does");
+  if (bytes > kMaxSafetensorsHeaderBytes)
+    return file.Damaged("does not start as a safetensors file does");
   return cursor.Bytes(bytes);
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/base/limits.h"
+
 namespace sluice {
 namespace {
 
@@ -14,7 +16,6 @@ constexpr size_t kEntryBytes = 46;
 constexpr size_t kLocalBytes = 30;
 
 constexpr uint32_t kInZip64Field = 0xffffffff;
-constexpr uint64_t kMostMembers = 1 << 18;
 
 template <typename T>
 T FieldAt(std::string_view record, size_t offset) {
@@ -103,7 +104,7 @@ absl::StatusOr<std::pair<std::string, FileRange>> ReadMember(FileCursor& directo
 
 absl::StatusOr<std::map<std::string, FileRange>> ReadZipDirectory(const JoinedFile& file) {
   ASSIGN_OR_RETURN(const Directory directory, FindDirectory(file));
-  if (directory.members > kMostMembers) return DamagedZip(file);
+  if (directory.members > kMaxZipMembers) return DamagedZip(file);
   FileCursor cursor(file, directory.offset);
   std::map<std::string, FileRange> members;
   for (uint64_t i = 0; i < directory.members; ++i) {

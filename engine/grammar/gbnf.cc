@@ -4,14 +4,13 @@
 #include <map>
 #include <set>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/grammar/cursor.h"
 
 namespace sluice {
 namespace {
 
-constexpr size_t kMostGbnfBytes = 1 << 18;
-constexpr int kMostNesting = 64;
 constexpr size_t kMostShownNameBytes = 80;
 
 using Alternatives = std::vector<Symbols>;
@@ -75,7 +74,8 @@ class GbnfParser {
   }
 
   absl::StatusOr<Alternatives> ParseAlternatives(int depth) {
-    if (depth > kMostNesting) return Problem(Message("groups nest over ", kMostNesting, " deep"));
+    if (depth > kMaxGroupDepth)
+      return Problem(Message("groups nest over ", kMaxGroupDepth, " deep"));
     Alternatives alternatives;
     do {
       Symbols& sequence = alternatives.emplace_back();
@@ -173,9 +173,8 @@ class GbnfParser {
 }  // namespace
 
 absl::StatusOr<Symbol> AddGbnf(std::string_view text, RuleSet& rules) {
-  if (text.size() > kMostGbnfBytes) {
-    return InvalidArgument("it has ", text.size(), " bytes, and the limit is ", kMostGbnfBytes,
-                           ".");
+  if (text.size() > kMaxGbnfBytes) {
+    return InvalidArgument("it has ", text.size(), " bytes, and the limit is ", kMaxGbnfBytes, ".");
   }
   RETURN_IF_ERROR(ValidateUtf8(text));
   return GbnfParser(text, rules).Parse();

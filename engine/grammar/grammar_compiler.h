@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 
+#include "engine/base/limits.h"
 #include "engine/grammar/matcher.h"
 #include "engine/grammar/task_threads.h"
 
@@ -20,7 +21,7 @@ class GrammarCompiler {
   struct Limits {
     size_t cached_bytes = size_t{512} << 20;
     size_t cached_grammars = 1024;
-    std::chrono::milliseconds processor_time{60'000};  // For one grammar.
+    std::chrono::milliseconds processor_time = kLongestGrammarCompile;  // For one grammar.
   };
 
   struct Stats {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/schedule/request.h"
 
@@ -13,7 +14,6 @@ namespace {
 
 // After one mask that takes longer, a sequence's masks are made off the engine's thread.
 constexpr std::chrono::milliseconds kQuickMask{2};
-constexpr std::chrono::seconds kSlowestMask{2};
 
 // The rules of every other kind are ours, and shaped for quick masks.
 bool HasGbnf(const Grammar& grammar) {
@@ -98,9 +98,9 @@ class GrammarConstraint : public Constraint,
     ASSIGN_OR_RETURN(const bool may_end, matcher_->FillMask(mask));
     const std::chrono::nanoseconds took = ThreadTime() - start;
     quick_ &= took < kQuickMask;
-    if (took < kSlowestMask) return may_end;
+    if (took < kLongestMask) return may_end;
     return InvalidArgument("finding the tokens that may come next takes over ",
-                           kSlowestMask.count(), " s. Make it less ambiguous.");
+                           kLongestMask.count(), " s. Make it less ambiguous.");
   }
 
   static absl::Status SettleStopIds(const Request& request, size_t generated, bool may_end,

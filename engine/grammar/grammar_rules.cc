@@ -1,5 +1,6 @@
 #include "engine/grammar/grammar_rules.h"
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/grammar/automaton_rules.h"
 #include "engine/grammar/gbnf.h"
@@ -111,9 +112,9 @@ class GrammarWriter {
 
   // A grammar for tool calls has each schema twice: for the first call and for later ones.
   absl::StatusOr<Symbol> AddSchema(const std::string& text) {
-    if (text.size() > kMostSchemaBytes) {
+    if (text.size() > kMaxSchemaBytes) {
       return InvalidArgument("the schema has ", text.size(), " bytes, and the limit is ",
-                             kMostSchemaBytes, ".");
+                             kMaxSchemaBytes, ".");
     }
     const auto [entry, is_new] = schemas_.try_emplace(text);
     if (is_new) {

@@ -10,6 +10,7 @@
 #include <compiled_grammar_impl.h>
 #include <grammar_functor.h>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/grammar/grammar_rules.h"
 
@@ -33,7 +34,6 @@ void PostponeRepeatInteriorBitsets(
 namespace sluice {
 namespace {
 
-constexpr size_t kMostMaskBytes = size_t{256} << 20;
 // A matcher takes up to a byte for each pair of a rule and a state.
 constexpr int64_t kMostRuleStatePairs = int64_t{1} << 28;
 // No UTF-8 has this byte, so no text matches a token that is given it.
@@ -144,7 +144,7 @@ absl::Status CompiledGrammar::Step() {
       parts_->bytes += MemorySize(compiled.GetAdaptiveTokenMask(parts_->states_left.back()));
       parts_->states_left.pop_back();
     }
-    return parts_->bytes > kMostMaskBytes ? TooLarge() : absl::OkStatus();
+    return parts_->bytes > kMaxCompiledGrammarBytes ? TooLarge() : absl::OkStatus();
   });
 }
 

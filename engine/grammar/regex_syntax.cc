@@ -1,5 +1,6 @@
 #include "engine/grammar/regex_syntax.h"
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/grammar/cursor.h"
 
@@ -7,9 +8,6 @@ namespace sluice {
 namespace {
 
 using Kind = RegexNode::Kind;
-
-constexpr size_t kMostPatternBytes = 1 << 16;
-constexpr int kMostNesting = 64;
 
 RegexNode OneOf(CharSet chars) { return {.kind = Kind::kChars, .chars = std::move(chars)}; }
 
@@ -45,7 +43,8 @@ class RegexParser {
   }
 
   absl::StatusOr<RegexNode> ParseChoice(int depth) {
-    if (depth > kMostNesting) return Problem(Message("groups nest over ", kMostNesting, " deep"));
+    if (depth > kMaxGroupDepth)
+      return Problem(Message("groups nest over ", kMaxGroupDepth, " deep"));
     RegexNode choice = {.kind = Kind::kChoice};
     do {
       RegexNode& sequence = choice.parts.emplace_back();
@@ -159,9 +158,8 @@ class RegexParser {
 }  // namespace
 
 absl::StatusOr<RegexNode> ParseRegex(std::string_view pattern) {
-  if (pattern.size() > kMostPatternBytes) {
-    return InvalidArgument("it has ", pattern.size(), " bytes, and the limit is ",
-                           kMostPatternBytes);
+  if (pattern.size() > kMaxRegexBytes) {
+    return InvalidArgument("it has ", pattern.size(), " bytes, and the limit is ", kMaxRegexBytes);
   }
   RETURN_IF_ERROR(ValidateUtf8(pattern));
   return RegexParser(pattern).Parse();

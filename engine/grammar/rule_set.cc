@@ -6,12 +6,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 
 namespace sluice {
 namespace {
 
-constexpr size_t kMostRules = 16384;
 constexpr size_t kMostNotationBytes = 1 << 20;
 
 std::string Escaped(char32_t code) {
@@ -56,7 +56,7 @@ Symbol Symbol::TokenBut(std::span<const TokenId> ids) {
 }
 
 Symbol RuleSet::NewRule(const CharSet& follow) {
-  if (rules_.size() >= kMostRules) effort_.Exhaust();
+  if (rules_.size() >= kMaxGrammarRules) effort_.Exhaust();
   if (effort_.exhausted()) return {};
   const auto number = static_cast<int>(rules_.size());
   rules_.push_back({.follow = follow});

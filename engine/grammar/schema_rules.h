@@ -6,8 +6,6 @@
 
 namespace sluice {
 
-inline constexpr size_t kMostSchemaBytes = 1 << 20;
-
 // Adds rules that derive only JSON values that `schema` accepts, though not all of them:
 // docs/structured-output.md lists what is left out. Refuses what it cannot make sure of.
 absl::StatusOr<Symbol> AddJsonSchema(const Json& schema, RuleSet& rules);

@@ -9,14 +9,6 @@
 
 namespace sluice {
 
-// Far above any published model, and low enough that products of two sizes cannot overflow.
-inline constexpr int kMaxLayers = 1 << 10;
-inline constexpr int kMaxHeads = 1 << 10;
-inline constexpr int kMaxHeadDim = 1 << 10;
-inline constexpr int kMaxWidth = 1 << 20;
-inline constexpr int kMaxVocabulary = 1 << 22;
-inline constexpr int kMaxPositions = 1 << 30;
-
 // The entries of layer_types.
 inline constexpr const char* kFullAttention = "full_attention";
 inline constexpr const char* kSlidingAttention = "sliding_attention";

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/base/limits.h"
 #include "engine/base/token.h"
 #include "engine/checkpoint/gguf_model.h"
 #include "engine/model/families.h"

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/base/files.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/gguf.h"
 #include "engine/model/families.h"

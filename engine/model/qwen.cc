@@ -1,5 +1,6 @@
 // Qwen2 is Llama with biased queries, keys and values. Qwen3 normalizes the heads instead.
 
+#include "engine/base/limits.h"
 #include "engine/model/families.h"
 
 namespace sluice {

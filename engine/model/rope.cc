@@ -8,6 +8,7 @@
 #include <numbers>
 #include <vector>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/model/families.h"
 

@@ -8,13 +8,12 @@
 #include <string>
 
 #include "engine/base/check.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/text/pattern_syntax.h"
 
 namespace sluice {
 namespace {
-
-constexpr size_t kLongestPattern = 16384;
 
 // A sound pattern may step back over a whole run of spaces a few times, so the limit on
 // backtracking has to grow with the text.
@@ -57,9 +56,9 @@ PCRE2_SPTR Units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(te
 Pattern::Pattern(pcre2_code* code) : code_(code, pcre2_code_free) {}
 
 absl::StatusOr<Pattern> Pattern::Compile(std::string_view pattern) {
-  if (pattern.size() > kLongestPattern) {
+  if (pattern.size() > kMaxTokenizerPatternBytes) {
     return InvalidArgument("a pattern of ", pattern.size(), " bytes exceeds the limit of ",
-                           kLongestPattern);
+                           kMaxTokenizerPatternBytes);
   }
   ASSIGN_OR_RETURN(const std::string translated, OnigurumaToPcre2(pattern));
   int error = 0;

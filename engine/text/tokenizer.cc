@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/text/added_tokens.h"
 #include "engine/text/bpe.h"
@@ -17,9 +18,6 @@
 
 namespace sluice {
 namespace {
-
-// BPE indexes a word with an int, and NFKC can make text eleven times as long.
-constexpr size_t kLongestText = 128 << 20;
 
 // As many caches as threads have ever encoded at once.
 class CachePool {
@@ -62,9 +60,9 @@ struct Tokenizer::Pipeline {
   }
 
   absl::StatusOr<std::vector<TokenId>> Encode(MaskedView input, bool add_special_tokens) const {
-    if (input.text.size() > kLongestText) {
+    if (input.text.size() > kMaxEncodedTextBytes) {
       return InvalidArgument("a text of ", input.text.size(),
-                             " bytes exceeds the tokenizer's limit of ", kLongestText);
+                             " bytes exceeds the tokenizer's limit of ", kMaxEncodedTextBytes);
     }
     RETURN_IF_ERROR(ValidateUtf8(input.text));
     std::unique_ptr<WordCache> cache = caches.Take();

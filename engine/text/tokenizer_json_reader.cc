@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 
 namespace sluice {

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "engine/base/json.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/text/normalizer.h"
 #include "engine/text/piece_alphabet.h"

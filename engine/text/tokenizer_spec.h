@@ -12,9 +12,6 @@
 
 namespace sluice {
 
-// Ids index flat tables, so a file must not be able to ask for any size it likes.
-inline constexpr TokenId kMaxTokenId = (1 << 22) - 1;
-
 struct AddedToken {
   std::string content;
   std::string name;  // What is matched and decoded: the content, normalized if `normalized`.

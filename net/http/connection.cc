@@ -14,7 +14,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "engine/base/files.h"
-#include "net/limits.h"
+#include "engine/base/limits.h"
 
 namespace sluice {
 namespace {

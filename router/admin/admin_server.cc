@@ -7,9 +7,9 @@
 
 #include "absl/strings/ascii.h"
 #include "engine/base/check.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/text/utf8.h"
-#include "net/limits.h"
 #include "proto/transport.h"
 #include "router/grpc/call_metadata.h"
 #include "sluice/v1/admin.grpc.pb.h"

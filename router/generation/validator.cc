@@ -3,18 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "engine/base/random_bits.h"
 #include "engine/base/status.h"
 #include "router/generation/conversation.h"
-#include "router/limits.h"
 #include "router/tools/call_id.h"
 
 namespace sluice {
 namespace {
 
 using Ids = std::vector<TokenId>;
-
-constexpr size_t kMaxSaltBytes = 1024;
 
 absl::Status CheckIds(const char* field, const Ids& ids, const ServedModel& model) {
   for (const TokenId id : ids) RETURN_IF_ERROR(ValidateTokenId(field, id, model.vocab_size));

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "net/limits.h"
+#include "engine/base/limits.h"
 #include "net/slow_readers.h"
 #include "router/generation/overload.h"
 #include "router/generation/service.h"

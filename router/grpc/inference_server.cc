@@ -7,10 +7,10 @@
 #include <future>
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "proto/transport.h"
 #include "router/grpc/calls.h"
-#include "router/limits.h"
 #include "router/request_context.h"
 #include "sluice/v1/inference.grpc.pb.h"
 

@@ -4,15 +4,14 @@
 #include <limits>
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "engine/base/token.h"
-#include "router/limits.h"
 #include "router/openai/unsupported.h"
 
 namespace sluice::llama_cpp {
 namespace {
 
 constexpr float kAny = std::numeric_limits<float>::infinity();
-constexpr size_t kMaxResponseFieldBytes = 4096;  // A stream goes through them on the loop.
 
 // A number that switches on something that we lack, unless it is in this range.
 struct IdleRange {

@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/grammar/schema_check.h"
-#include "router/limits.h"
 #include "router/tools/call_id.h"
 #include "router/tools/grammar_parts.h"
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "router/limits.h"
+#include "engine/base/limits.h"
 
 namespace sluice {
 namespace {

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "router/excerpt.h"
-#include "router/limits.h"
 
 namespace sluice {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "engine/base/files.h"
 #include "engine/base/json.h"
+#include "engine/base/limits.h"
 #include "engine/base/log.h"
 #include "engine/base/machine.h"
 #include "engine/base/random.h"

@@ -1,5 +1,6 @@
 #include "router/chat/jinja/context.h"
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 
 namespace sluice::jinja {
@@ -13,16 +14,16 @@ Result Object::Invoke(const Arguments& /*arguments*/, Context& /*context*/) {
 }
 
 absl::Status Context::OutOfSteps() {
-  return InvalidArgument("rendering takes more than the limit of ", kMaxSteps, " steps");
+  return InvalidArgument("rendering takes more than the limit of ", kMaxTemplateSteps, " steps");
 }
 
 absl::Status CheckExtent(Extent extent) {
-  if (extent.bytes > kMaxValueBytes) {
+  if (extent.bytes > kMaxTemplateValueBytes) {
     return InvalidArgument("the output or a value is larger than the limit of ",
-                           kMaxValueBytes >> 20, " MiB");
+                           kMaxTemplateValueBytes >> 20, " MiB");
   }
-  if (extent.depth > kMaxValueDepth) {
-    return InvalidArgument("a value is nested deeper than the limit of ", kMaxValueDepth,
+  if (extent.depth > kMaxTemplateValueDepth) {
+    return InvalidArgument("a value is nested deeper than the limit of ", kMaxTemplateValueDepth,
                            " levels");
   }
   return absl::OkStatus();

@@ -7,9 +7,14 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "engine/base/limits.h"
 #include "router/chat/jinja/value.h"
 
 namespace sluice::jinja {
+
+// What counts toward kMaxTemplateSteps: bytes of a string, and a small string, tuple or object.
+inline constexpr size_t kBytesPerStep = 32;
+inline constexpr size_t kStepsPerAllocation = 4;
 
 class Context;
 
@@ -37,10 +42,10 @@ class Context {
 
   std::time_t now() const { return now_; }
 
-  // Each fails once kMaxSteps have been spent in all.
+  // Each fails once kMaxTemplateSteps have been spent in all.
   absl::Status Spend(size_t steps) {
     steps_ += steps;
-    return steps_ <= kMaxSteps ? absl::OkStatus() : OutOfSteps();
+    return steps_ <= kMaxTemplateSteps ? absl::OkStatus() : OutOfSteps();
   }
   absl::Status SpendBytes(size_t bytes) { return Spend(1 + bytes / kBytesPerStep); }
   // For work that reads or writes all of `value`.
@@ -63,7 +68,7 @@ class Context {
   std::vector<std::unique_ptr<Object>> objects_;
 };
 
-// Fails if a value of this extent would pass kMaxValueBytes or kMaxValueDepth.
+// Fails if a value of this extent would pass kMaxTemplateValueBytes or kMaxTemplateValueDepth.
 absl::Status CheckExtent(Extent extent);
 
 }  // namespace sluice::jinja

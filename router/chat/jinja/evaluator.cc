@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "router/chat/jinja/access.h"
 #include "router/chat/jinja/builtin.h"
@@ -39,8 +40,9 @@ Result Slice(const Items& operands, Context& context) {
 }  // namespace
 
 absl::Status Evaluator::Enter() {
-  if (++depth_ > kMaxRecursionDepth) {
-    return InvalidArgument("recursion is deeper than the limit of ", kMaxRecursionDepth, " levels");
+  if (++depth_ > kMaxTemplateRecursion) {
+    return InvalidArgument("recursion is deeper than the limit of ", kMaxTemplateRecursion,
+                           " levels");
   }
   return context_.Spend(1);
 }

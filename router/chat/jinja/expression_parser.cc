@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "engine/base/limits.h"
 #include "router/chat/jinja/builtin.h"
 
 namespace sluice::jinja {
@@ -42,7 +43,7 @@ Parsed ExpressionParser::Node(Kind kind, Operands operands, Value value) const {
   Expression node = Leaf(kind, std::move(value));
   for (const Expression& operand : operands)
     node.height = std::max(node.height, operand.height + 1);
-  if (node.height > kMaxSyntaxDepth) return tokens_.TooDeep();
+  if (node.height > kMaxTemplateSyntaxDepth) return tokens_.TooDeep();
   if (kind == Kind::kFilter) node.builtin = FindFilter(node.name());
   if (kind == Kind::kTest) node.builtin = FindTest(node.name());
   node.operands = std::move(operands);

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "router/chat/jinja/printing.h"
 #include "router/chat/jinja/strings.h"
@@ -37,7 +38,7 @@ char TakeOneOf(std::string_view& rest, std::string_view choices) {
 size_t TakeNumber(std::string_view& rest) {
   size_t number = 0;
   while (const char digit = TakeOneOf(rest, "0123456789")) {
-    number = std::min(number * 10 + static_cast<size_t>(digit - '0'), kMaxValueBytes + 1);
+    number = std::min(number * 10 + static_cast<size_t>(digit - '0'), kMaxTemplateValueBytes + 1);
   }
   return number;
 }

@@ -4,6 +4,7 @@
 #include <ctime>
 #include <string>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "router/chat/jinja/access.h"
 #include "router/chat/jinja/builtin.h"
@@ -71,8 +72,9 @@ Result Range(const Call& call) {
   if (step == 0) return InvalidArgument("the step of a range cannot be zero");
   int64_t next = call.Has("stop") ? first : 0;
   const uint64_t count = CountSteps(next, stop, step);
-  if (count > kMaxRangeItems) {
-    return InvalidArgument("a range is longer than the limit of ", kMaxRangeItems, " items");
+  if (count > kMaxTemplateRangeItems) {
+    return InvalidArgument("a range is longer than the limit of ", kMaxTemplateRangeItems,
+                           " items");
   }
   RETURN_IF_ERROR(call.context.Spend(count));
   Items items;

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/strings/ascii.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "router/chat/jinja/unicode.h"
 
@@ -171,9 +172,9 @@ class Lexer {
       at_ = begin + c.end;
     }
     if (at_ == begin) return Symbol();
-    if (at_ - begin > kMaxNameBytes) {
-      return ErrorAtLine(Line(),
-                         Message("a name is longer than the limit of ", kMaxNameBytes, " bytes"));
+    if (at_ - begin > kMaxTemplateNameBytes) {
+      return ErrorAtLine(
+          Line(), Message("a name is longer than the limit of ", kMaxTemplateNameBytes, " bytes"));
     }
     Emit(Token::Kind::kName, source_.substr(begin, at_ - begin));
     return absl::OkStatus();
@@ -289,8 +290,8 @@ class Lexer {
 }  // namespace
 
 absl::StatusOr<std::vector<Token>> Lex(std::string_view source) {
-  if (source.size() > kMaxSourceBytes) {
-    return InvalidArgument("the source is larger than the limit of ", kMaxSourceBytes >> 20,
+  if (source.size() > kMaxTemplateBytes) {
+    return InvalidArgument("the source is larger than the limit of ", kMaxTemplateBytes >> 20,
                            " MiB");
   }
   const std::string normalized = NormalizeNewlines(source);

@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "router/chat/jinja/formatting.h"
 #include "router/chat/jinja/printing.h"
@@ -110,7 +111,7 @@ Result Add(const Value& left, const Value& right, Context& context) {
 
 Result Repeat(const Value& sequence, int64_t count, Context& context) {
   const size_t bytes = sequence.extent().bytes;
-  const size_t times = bytes == 0 ? 0 : std::clamp<int64_t>(count, 0, kMaxValueBytes + 1);
+  const size_t times = bytes == 0 ? 0 : std::clamp<int64_t>(count, 0, kMaxTemplateValueBytes + 1);
   RETURN_IF_ERROR(CheckExtent({.bytes = bytes * times}));
   RETURN_IF_ERROR(context.SpendBytes(bytes * times));
   if (sequence.is_string()) {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "router/chat/jinja/access.h"
 #include "router/chat/jinja/builtin.h"
@@ -156,8 +157,8 @@ Result Sum(const Call& call) {
 
 Result Batch(const Call& call) {
   ASSIGN_OR_RETURN(const int64_t size, call.Int("linecount", 0));
-  if (size < 1 || size > kMaxRangeItems) {
-    return InvalidArgument("batch() takes a size from 1 to ", kMaxRangeItems);
+  if (size < 1 || size > kMaxTemplateRangeItems) {
+    return InvalidArgument("batch() takes a size from 1 to ", kMaxTemplateRangeItems);
   }
   ASSIGN_OR_RETURN(const Items items, SubjectItems(call));
   Items batches;
@@ -194,9 +195,10 @@ Result MapAttribute(const Call& call) {
 Result Map(const Call& call) {
   if (!call.subject.truthy()) return Value::Generator({});
   if (!call.Has("name")) return MapAttribute(call);
-  if (call.rest.positional.size() > kMaxSyntaxDepth) {
+  if (call.rest.positional.size() > kMaxTemplateSyntaxDepth) {
     // Each argument can name `map` again, one level of recursion deeper.
-    return InvalidArgument("map() has more than the limit of ", kMaxSyntaxDepth, " arguments");
+    return InvalidArgument("map() has more than the limit of ", kMaxTemplateSyntaxDepth,
+                           " arguments");
   }
   ASSIGN_OR_RETURN(const Builtin* filter, Named(call, FindFilter, "filter"));
   ASSIGN_OR_RETURN(Items items, SubjectItems(call));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "router/chat/jinja/access.h"
 #include "router/chat/jinja/builtin.h"
@@ -26,7 +27,7 @@ Result Window(const Call& call) {
   if (!call.Has("start") && !call.Has("end")) return call.subject;
   SliceBounds bounds;
   ASSIGN_OR_RETURN(bounds.start, call.Int("start", 0));
-  ASSIGN_OR_RETURN(bounds.stop, call.Int("end", kMaxValueBytes));
+  ASSIGN_OR_RETURN(bounds.stop, call.Int("end", kMaxTemplateValueBytes));
   return GetSlice(call.subject, bounds, call.context);
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "engine/base/limits.h"
+
 namespace sluice::jinja {
 namespace {
 
@@ -27,7 +29,7 @@ Text Text::Slice(size_t begin, size_t end) const {
 void Text::Append(std::string_view bytes, Origin origin) {
   if (bytes.empty() || full()) return;
   const size_t begin = size();
-  marked_.text.append(bytes.substr(0, kMaxValueBytes + 1 - begin));
+  marked_.text.append(bytes.substr(0, kMaxTemplateValueBytes + 1 - begin));
   if (origin == Origin::kTemplate) return;
   if (!marked_.plain.empty() && marked_.plain.back().end == begin) {
     marked_.plain.back().end = size();

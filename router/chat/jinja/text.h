@@ -4,8 +4,8 @@
 #include <string_view>
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "engine/text/marked_text.h"
-#include "router/chat/jinja/limits.h"
 
 namespace sluice::jinja {
 
@@ -14,8 +14,8 @@ enum class Origin { kTemplate, kRequest };
 
 // A string that knows where each of its bytes came from.
 //
-// It stops growing one byte past kMaxValueBytes. Code that builds a Text therefore needs no check
-// of its own: the evaluator refuses a full one.
+// It stops growing one byte past kMaxTemplateValueBytes. Code that builds a Text therefore needs no
+// check of its own: the evaluator refuses a full one.
 class Text {
  public:
   Text() = default;
@@ -26,7 +26,7 @@ class Text {
   std::string_view bytes() const { return marked_.text; }
   size_t size() const { return marked_.text.size(); }
   bool empty() const { return marked_.text.empty(); }
-  bool full() const { return size() > kMaxValueBytes; }
+  bool full() const { return size() > kMaxTemplateValueBytes; }
 
   // kRequest if any byte in [begin, end) is from the request.
   Origin OriginOf(size_t begin, size_t end) const;

@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "router/chat/jinja/lexer.h"
 
@@ -56,13 +57,14 @@ class TokenStream {
   }
 
   absl::Status TooDeep() const {
-    return Error(Message("nesting is deeper than the limit of ", kMaxSyntaxDepth, " levels"));
+    return Error(
+        Message("nesting is deeper than the limit of ", kMaxTemplateSyntaxDepth, " levels"));
   }
 
-  // Returns `parse()`, unless kMaxSyntaxDepth such calls are under way.
+  // Returns `parse()`, unless kMaxTemplateSyntaxDepth such calls are under way.
   template <typename Parse>
   auto Nested(Parse parse) -> decltype(parse()) {
-    if (depth_ >= kMaxSyntaxDepth) return TooDeep();
+    if (depth_ >= kMaxTemplateSyntaxDepth) return TooDeep();
     ++depth_;
     auto result = parse();
     --depth_;

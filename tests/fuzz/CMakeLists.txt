@@ -1,0 +1,26 @@
+if(SLUICE_FUZZ)
+  add_library(fuzzer_main OBJECT libfuzzer_main.cc)
+  target_link_options(fuzzer_main INTERFACE -fsanitize=fuzzer)
+else()
+  add_library(fuzzer_main OBJECT mutator.cc seeded_main.cc)
+endif()
+target_link_libraries(fuzzer_main PUBLIC sluice_test_support)
+add_custom_target(fuzzers)
+
+# sluice_fuzzer(NAME RUNS n SOURCES ... LIBRARIES ...) makes fuzz/NAME_fuzzer from sources that
+# implement fuzzer.h. Without libFuzzer it is a test, of the seeds and n mutations of them.
+function(sluice_fuzzer name)
+  cmake_parse_arguments(ARG "" RUNS "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name}_fuzzer ${ARG_SOURCES})
+  target_link_libraries(${name}_fuzzer PRIVATE fuzzer_main ${ARG_LIBRARIES})
+  set_target_properties(${name}_fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fuzz)
+  add_dependencies(fuzzers ${name}_fuzzer)
+  if(SLUICE_FUZZ)
+    # Comparisons in a fuzzer's own checks would only distract the search.
+    target_compile_options(${name}_fuzzer PRIVATE -fno-sanitize=fuzzer-no-link)
+  else()
+    target_compile_options(${name}_fuzzer PRIVATE -O0)
+    add_test(NAME Fuzz.${name} COMMAND ${name}_fuzzer --runs ${ARG_RUNS})
+    set_tests_properties(Fuzz.${name} PROPERTIES TIMEOUT 300)
+  endif()
+endfunction()
