@@ -1,11 +1,15 @@
 #include "engine/base/json.h"
 
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "engine/base/files.h"
 #include "engine/base/limits.h"
 #include "engine/base/status.h"
+#include "engine/base/text_file.h"
 
 namespace sluice {
 namespace {
@@ -21,12 +25,15 @@ std::string_view Reason(std::string_view what) {
 // for each new key, which is quadratic in a large logit_bias, and it has no depth limit.
 class Builder {
  public:
+  // `nulls` are the values that the text's nulls stand for, in order. Further ones stay null.
+  explicit Builder(Json::array_t nulls = {}) : nulls_(std::move(nulls)) {}
+
   absl::StatusOr<Json> Take() {
     RETURN_IF_ERROR(status_);
     return std::move(open_.front().values.front());
   }
 
-  bool null() { return Add(nullptr); }
+  bool null() { return Add(next_null_ < nulls_.size() ? std::move(nulls_[next_null_++]) : Json()); }
   bool boolean(bool value) { return Add(value); }
   bool number_integer(int64_t value) { return Add(value); }
   bool number_unsigned(uint64_t value) { return Add(value); }
@@ -90,19 +97,59 @@ class Builder {
 
   std::vector<Container> open_{1};  // The first receives the document.
   absl::Status status_;
+  Json::array_t nulls_;
+  size_t next_null_ = 0;
 };
+
+bool LooksLikeUtf16(std::string_view text) {
+  return text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
+         text.substr(0, 2).find('\0') != text.npos;
+}
+
+// Python writes numbers that JSON lacks. The parser sees null in their place.
+absl::StatusOr<Json> ParsePythonJson(std::string_view text) {
+  using Number = std::numeric_limits<double>;
+  const std::array<std::pair<std::string_view, Json>, 4> words = {
+      {{"null", nullptr},
+       {"NaN", Number::quiet_NaN()},
+       {"Infinity", Number::infinity()},
+       {"-Infinity", -Number::infinity()}}};
+  std::string strict;
+  Json::array_t nulls;
+  for (bool in_string = false; !text.empty();) {
+    const auto starts_here = [&](const auto& word) { return text.starts_with(word.first); };
+    const auto* word = in_string ? words.end() : std::ranges::find_if(words, starts_here);
+    if (word != words.end()) {
+      strict.append("null").append(std::max<size_t>(word->first.size(), 4) - 4, ' ');
+      nulls.push_back(word->second);
+      text.remove_prefix(word->first.size());
+      continue;
+    }
+    if (text[0] == '"') in_string = !in_string;
+    const std::string_view kept = text.substr(0, in_string && text[0] == '\\' ? 2 : 1);
+    strict += kept;
+    text.remove_prefix(kept.size());
+  }
+  Builder builder(std::move(nulls));
+  Json::sax_parse(strict, &builder);
+  return builder.Take();
+}
 
 }  // namespace
 
 absl::StatusOr<Json> ParseJson(std::string_view text) {
+  if (LooksLikeUtf16(text)) {
+    return InvalidArgument("not valid JSON: it looks like UTF-16, and JSON must be UTF-8");
+  }
   Builder builder;
   Json::sax_parse(text, &builder);
   return builder.Take();
 }
 
 absl::StatusOr<Json> ReadJsonFile(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
   absl::StatusOr<Json> json = ParseJson(text);
+  if (!json.ok()) json = ParsePythonJson(text);
   if (!json.ok()) return WithContext(json.status(), path);
   return json;
 }
