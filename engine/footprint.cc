@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "engine/base/rounding.h"
 #include "engine/device.h"
 #include "kernels/gpu_memory.h"
 
@@ -16,8 +17,6 @@ constexpr uint64_t kFloatBytes = sizeof(float);
 constexpr int kGpuLogitRows = 256;
 constexpr int kFirstFp8Capability = 89;
 
-uint64_t Padded(uint64_t count, uint64_t unit) { return (count + unit - 1) / unit * unit; }
-
 // A GPU keeps the scales of FP8 and int8 in a buffer of their own.
 struct GpuBytes {
   uint64_t codes = 0;
@@ -29,14 +28,14 @@ GpuBytes GpuBytesOf(const Matrix& matrix, DType dtype) {
   const Encoding encoding = matrix.quantization.encoding;
   const uint64_t rows = matrix.shape.rows;
   const int cols = matrix.shape.cols;
-  if (encoding == Encoding::kFloat) return {rows * Padded(cols, 8) * SizeOf(dtype)};
+  if (encoding == Encoding::kFloat) return {rows * RoundUp(cols, 8) * SizeOf(dtype)};
   if (!IsGguf(encoding)) {
-    return {rows * Padded(cols, 32), rows * (RowBytes(encoding, dtype, cols) - cols)};
+    return {rows * RoundUp(cols, 32), rows * (RowBytes(encoding, dtype, cols) - cols)};
   }
   const GgufLayout block = GgufLayoutOf(encoding);
   const int bytes =
       block.weights == 32 ? block.bytes : 32 * block.code_bits + 16 + (block.has_minimum ? 4 : 2);
-  return {Padded(rows, 8) * Padded(cols, 128) / block.weights * bytes};
+  return {RoundUp(rows, 8) * RoundUp(cols, 128) / block.weights * bytes};
 }
 
 uint64_t HeldBytes(const Matrix& matrix, const Stage& stage) {
@@ -98,7 +97,8 @@ void PartFootprint::CountWeights(const WeightSurvey& held) {
     weight_bytes_ += HeldBytes(matrix, stage_);
     const auto& [shape, quantization, dtype] = matrix;
     if (quantization.encoding == Encoding::kFloat) continue;
-    largest_quantized_ = std::max(largest_quantized_, Padded(shape.rows, 128) * shape.cols);
+    largest_quantized_ =
+        std::max(largest_quantized_, RoundUp<uint64_t>(shape.rows, 128) * shape.cols);
     if (quantization.encoding == Encoding::kInt8 || MultipliesBytes(quantization)) {
       widest_rounded_ = std::max(widest_rounded_, shape.cols);
     }
@@ -139,7 +139,7 @@ bool PartFootprint::MultipliesBytes(const Quantization& quantization) const {
 
 // Of one layer. The CPU pads values.
 uint64_t PartFootprint::KvPositionBytes() const {
-  const uint64_t value_dim = stage_.gpu ? spec_.head_dim : Padded(spec_.head_dim, 16);
+  const uint64_t value_dim = stage_.gpu ? spec_.head_dim : RoundUp(spec_.head_dim, 16);
   return SizeOf(kv_dtype_) * spec_.kv_heads * (spec_.head_dim + value_dim);
 }
 
@@ -190,7 +190,7 @@ std::vector<uint64_t> PartFootprint::GpuBuffers(const DecoderLimits& limits) con
   const uint64_t rows = limits.rows;
   const uint64_t vocabulary = spec_.vocab_size;
   const uint64_t value_bytes = SizeOf(stage_.activations);
-  const uint64_t segments = (limits.positions + 255) / 256;
+  const uint64_t segments = DivideUp(limits.positions, 256);
   const uint64_t partials = std::max(segments, std::min(segments * limits.sequences, 2048UL));
   const uint64_t attention = kFloatBytes * partials * spec_.query_heads * (spec_.head_dim + 2);
   const uint64_t batch =

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/base/random.h"
+#include "engine/base/rounding.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/checkpoint.h"
 
@@ -28,7 +29,7 @@ void FillRow(uint64_t key, float centre, float spread, std::vector<float>& value
 
 MatrixSource FloatRows(uint64_t seed, int rows, int cols, DType dtype, float centre, float spread) {
   const auto read = [=](int first_row, int count, void* destination) {
-    std::vector<float> values((cols + kValuesPerDraw - 1) / kValuesPerDraw * kValuesPerDraw);
+    std::vector<float> values(RoundUp(cols, kValuesPerDraw));
     for (int i = 0; i < count; ++i) {
       FillRow(Mix64(seed + first_row + i), centre, spread, values);
       EncodeFloats(dtype, values.data(), cols,

@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/json.h"
+#include "engine/base/rounding.h"
 
 namespace sluice {
 namespace {
@@ -25,8 +26,6 @@ void AddBlock(const Json* size, std::vector<ScaleBlock>& blocks) {
   if (block.rows > 0 && block.cols > 0) blocks.push_back(block);
 }
 
-int64_t BlocksAlong(int64_t length, int64_t block) { return (length - 1) / block + 1; }
-
 // How a tensor of scales covers its matrix.
 struct ScaleLayout {
   Encoding encoding;
@@ -41,7 +40,7 @@ absl::StatusOr<ScaleLayout> LayoutOf(const std::string& name, const StoredTensor
   const int64_t cols = weight.shape.back();
   const bool fp8 = weight.type != "I8";
   for (const ScaleBlock& block : blocks) {
-    const Shape grid = {BlocksAlong(rows, block.rows), BlocksAlong(cols, block.cols)};
+    const Shape grid = {DivideUp<int64_t>(rows, block.rows), DivideUp<int64_t>(cols, block.cols)};
     if (!fp8 || scales.shape != grid) continue;
     if (block.cols == kFp8BlockColumns) return ScaleLayout{Encoding::kFp8Blocks, block.rows, grid};
     return absl::UnimplementedError(

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "engine/base/rounding.h"
 #include "engine/base/status.h"
 
 namespace sluice {
@@ -10,10 +11,10 @@ namespace {
 
 // Extents of whole units, but for the end of the last. Empty if there are too few units.
 std::vector<Extent> Divide(int length, int unit, int ranks) {
-  const int64_t units = (length + unit - 1) / unit;
+  const int64_t units = DivideUp(length, unit);
   if (units < ranks) return {};
   const auto start = [&](int rank) {
-    return std::min<int>((units * rank + ranks - 1) / ranks * unit, length);
+    return std::min<int>(DivideUp(units * rank, ranks) * unit, length);
   };
   std::vector<Extent> extents(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
