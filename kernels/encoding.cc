@@ -69,10 +69,14 @@ void QuantizeQ8Row(const float* values, int cols, uint8_t* row) {
   constexpr GgufLayout kLayout = GgufLayoutOf(Encoding::kQ8_0);
   for (int first = 0; first < cols; first += kLayout.weights, row += kLayout.bytes) {
     const float scale = LargestMagnitude(values + first, kLayout.weights) / 127;
-    const float inverse = std::isnormal(scale) ? 1 / scale : 0;
     uint16_t half = 0;
     EncodeFloats(DType::kFloat16, &scale, 1, &half);
     std::memcpy(row, &half, sizeof(half));
+    if (!std::isnormal(scale)) {  // A NaN has no integer, so the scale alone carries it.
+      std::memset(row + sizeof(half), 0, kLayout.weights);
+      continue;
+    }
+    const float inverse = 1 / scale;
     for (int i = 0; i < kLayout.weights; ++i) {
       row[sizeof(half) + i] = static_cast<uint8_t>(RoundedAway(values[first + i] * inverse));
     }
@@ -97,6 +101,7 @@ void QuantizeInt8Row(const float* values, int cols, uint8_t* row) {
   EncodeFloats(DType::kFloat16, values, cols, halves.data());
   DecodeFloats(DType::kFloat16, halves.data(), cols, rounded.data());
   const float largest = LargestMagnitude(rounded.data(), cols);
+  if (!std::isfinite(largest)) std::ranges::fill(rounded, 0);  // As for Q8_0.
   // bitsandbytes multiplies by the reciprocal, which decides ties.
   const float inverse = largest > 0 ? 1 / largest * 127 : 0;
   for (int i = 0; i < cols; ++i) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/base/rounding.h"
 #include "engine/base/status.h"
-#include "kernels/cpu/arithmetic.h"
 
 namespace sluice::cpu {
 namespace {

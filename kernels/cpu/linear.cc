@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/base/rounding.h"
 #include "engine/base/status.h"
-#include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/block_format.h"
 #include "kernels/cpu/packed_weight.h"
 

@@ -172,8 +172,7 @@ absl::StatusOr<std::unique_ptr<PackedWeight>> WeightPacker::Pack(const MatrixSou
 }
 
 absl::Status WeightPacker::Place(PackedWeight& weight) {
-  const size_t bytes =
-      (weight.panels() * weight.panel_bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
+  const size_t bytes = RoundUp(weight.panels() * weight.panel_bytes, kCacheLine);
   if (run_used_ + bytes > run_bytes_) {
     ASSIGN_OR_RETURN(run_, Pages::Allocate(std::max(bytes, kRunBytes)));
     run_bytes_ = std::max(bytes, kRunBytes);

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
+#include "engine/base/rounding.h"
 #include "kernels/backend.h"
-#include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/host_memory.h"
 

@@ -116,6 +116,20 @@ TEST(Float8Test, SaturatesAndKeepsNan) {
   EXPECT_TRUE(std::isnan(Rounded({NAN}, DType::kFloat8)[0]));
 }
 
+TEST(QuantizeTest, AWeightThatIsNotFiniteStaysSo) {
+  constexpr int kCols = 32;
+  for (const Encoding encoding : {Encoding::kQ8_0, Encoding::kInt8, Encoding::kFp8}) {
+    for (const float broken : {NAN, INFINITY, -INFINITY}) {
+      Floats values(kCols, 0.5F);
+      values[7] = broken;
+      Bytes row(RowBytes(encoding, {}, kCols));
+      QuantizeRow(encoding, values.data(), kCols, row.data());
+      DecodeRow(encoding, {}, row.data(), kCols, values.data());
+      EXPECT_FALSE(std::isfinite(values[7])) << NameOf(encoding) << " of " << broken;
+    }
+  }
+}
+
 TEST(ReferenceTest, MultipliesInt8AsBitsandbytesDoesRowByRow) {
   const Json fixture = Fixture("int8_products.json");
   const int cols = fixture["cols"];
