@@ -1,6 +1,5 @@
 #include "engine/checkpoint/gguf_header.h"
 
-#include <algorithm>
 #include <bit>
 #include <limits>
 
@@ -50,8 +49,18 @@ class HeaderParser {
 
   absl::StatusOr<uint64_t> Count(uint64_t most, const char* things) {
     ASSIGN_OR_RETURN(const uint64_t count, cursor_.Read<uint64_t>());
-    if (count > most) return Damaged(Message(count, " ", things));
+    if (count > most) return PastLimit(Message(count, " ", things), most);
     return count;
+  }
+
+  // Fails unless the header may go on for so many bytes.
+  absl::Status CheckRoom(uint64_t bytes) const {
+    if (position() <= kMaxGgufHeaderBytes && bytes <= kMaxGgufHeaderBytes - position()) {
+      return absl::OkStatus();
+    }
+    const std::string string = bytes == 0 ? "" : Message(" and ", bytes, " bytes for a string");
+    return cursor_.file().PastLimit(Message("has a GGUF header of ", position(), " bytes", string),
+                                    kMaxGgufHeaderBytes);
   }
 
   absl::StatusOr<GgufMetadata::Values> KeysAndValues(uint64_t count) {
@@ -89,6 +98,10 @@ class HeaderParser {
     return cursor_.file().Damaged("has a damaged GGUF header, which lists " + what);
   }
 
+  absl::Status PastLimit(const std::string& what, uint64_t limit) const {
+    return cursor_.file().PastLimit("has a GGUF header that lists " + what, limit);
+  }
+
   absl::Status Unsupported(const std::string& what) const {
     return absl::UnimplementedError(
         Message(cursor_.file().path().string(), " is ", what,
@@ -96,8 +109,8 @@ class HeaderParser {
   }
 
   absl::StatusOr<std::string> String() {
-    const uint64_t room = kMaxGgufHeaderBytes - std::min(position(), kMaxGgufHeaderBytes);
-    ASSIGN_OR_RETURN(const uint64_t bytes, Count(room, "bytes for a string"));
+    ASSIGN_OR_RETURN(const uint64_t bytes, cursor_.Read<uint64_t>());
+    RETURN_IF_ERROR(CheckRoom(bytes));
     return cursor_.Bytes(bytes);
   }
 
@@ -108,9 +121,16 @@ class HeaderParser {
   }
 
   absl::StatusOr<Json> Array(int depth) {
-    if (depth == kMaxGgufArrayDepth) return Damaged("arrays nested too deeply");
+    if (depth == kMaxGgufArrayDepth) {
+      return PastLimit(Message("arrays nested ", depth + 1, " deep"), kMaxGgufArrayDepth);
+    }
     ASSIGN_OR_RETURN(const ValueType type, cursor_.Read<ValueType>());
-    ASSIGN_OR_RETURN(const uint64_t count, Count(values_left_, "values for an array"));
+    ASSIGN_OR_RETURN(const uint64_t count, cursor_.Read<uint64_t>());
+    if (count > values_left_) {
+      return PastLimit(Message(count, " values for an array, after ", kMaxGgufValues - values_left_,
+                               " for others"),
+                       kMaxGgufValues);
+    }
     values_left_ -= count;
     Json array = Json::array();
     for (uint64_t i = 0; i < count; ++i) {
@@ -182,6 +202,7 @@ absl::StatusOr<GgufHeader> ReadGgufHeader(const fs::path& path) {
     ASSIGN_OR_RETURN(GgufTensorInfo tensor, parser.Tensor());
     header.tensors.push_back(std::move(tensor));
   }
+  RETURN_IF_ERROR(parser.CheckRoom(0));
   ASSIGN_OR_RETURN(header.alignment, header.metadata.Integer("general.alignment", 32));
   if (!std::has_single_bit(header.alignment) || header.alignment > kMaxGgufHeaderBytes) {
     return file->Damaged(

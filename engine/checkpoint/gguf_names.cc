@@ -32,12 +32,18 @@ std::string TakeEnd(std::string& text, size_t count) {
 
 std::string LastComponent(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
+// Vision projectors, and what macOS puts beside each file on another system's disk.
+bool OnlyLooksLikeAModel(const std::string& name) {
+  const std::string last = absl::AsciiStrToLower(LastComponent(name));
+  return absl::StrContains(last, "mmproj") || last.starts_with("._");
+}
+
 // One for each stem: a model that is there both whole and in parts counts once, as the whole.
 std::vector<GgufName> ModelsAmong(const std::vector<std::string>& names) {
   std::map<std::string, GgufName> by_stem;
   for (const std::string& name : names) {
     const std::optional<GgufName> file = GgufName::Parse(name);
-    if (!file || absl::StrContains(absl::AsciiStrToLower(LastComponent(name)), "mmproj")) continue;
+    if (!file || OnlyLooksLikeAModel(name)) continue;
     GgufName& model = by_stem.try_emplace(file->stem, *file).first->second;
     if (file->split < model.split || (file->split == model.split && file->parts > model.parts)) {
       model = *file;

@@ -41,6 +41,10 @@ absl::Status JoinedFile::CutShort(const std::string& what) const {
   return Damaged(Message("is cut short: its ", size_, " bytes end before ", what, " does"));
 }
 
+absl::Status JoinedFile::PastLimit(const std::string& what, uint64_t limit) const {
+  return Damaged(Message(what, ", but the limit is ", limit));
+}
+
 absl::StatusOr<std::string> FileCursor::Bytes(uint64_t count) {
   if (!file_.Holds(position_, count)) return file_.CutShort("its header");
   std::string bytes(count, '\0');
@@ -51,9 +55,13 @@ absl::StatusOr<std::string> FileCursor::Bytes(uint64_t count) {
 absl::Status FileCursor::Copy(uint64_t bytes, void* destination) {
   constexpr uint64_t kBufferBytes = 1 << 16;
   if (!file_.Holds(position_, bytes)) return file_.CutShort("its header");
+  if (bytes > kBufferBytes) {
+    position_ += bytes;
+    return file_.ReadAt(position_ - bytes, bytes, destination);
+  }
   if (position_ + bytes > buffer_start_ + buffer_.size()) {
     buffer_start_ = position_;
-    buffer_.resize(std::min(std::max(bytes, kBufferBytes), file_.size() - position_));
+    buffer_.resize(std::min(kBufferBytes, file_.size() - position_));
     RETURN_IF_ERROR(file_.ReadAt(buffer_start_, buffer_.size(), buffer_.data()));
   }
   std::memcpy(destination, buffer_.data() + (position_ - buffer_start_), bytes);

@@ -32,6 +32,8 @@ class JoinedFile {
   absl::Status Damaged(const std::string& how) const;
   // The error for a file that ends before `what` does.
   absl::Status CutShort(const std::string& what) const;
+  // "PATH what, but the limit is N." Only damage gives a file so much.
+  absl::Status PastLimit(const std::string& what, uint64_t limit) const;
 
  private:
   std::vector<InputFile> pieces_;

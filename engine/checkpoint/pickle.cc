@@ -64,7 +64,7 @@ class Unpickler {
       RETURN_IF_ERROR(Step(opcode));
       if (opcode == Opcode::kStop) return stack_.back();
     }
-    return Damaged();
+    return cursor_.file().PastLimit("holds a pickle of too many opcodes", kMaxPickleOpcodes);
   }
 
  private:
@@ -150,6 +150,11 @@ class Unpickler {
 
   absl::Status Damaged() const { return cursor_.file().Damaged("holds a damaged pickle"); }
 
+  absl::Status LongString() const {
+    return cursor_.file().PastLimit("holds a pickled string of too many bytes",
+                                    kMaxPickleStringBytes);
+  }
+
   absl::Status Refuse(const std::string& what) const {
     return absl::UnimplementedError(
         Message(cursor_.file().path().string(), " ", what, ", which no plain tensor needs. ",
@@ -178,18 +183,18 @@ class Unpickler {
   template <typename Length>
   absl::Status PushString() {
     ASSIGN_OR_RETURN(const uint64_t size, cursor_.Read<Length>());
-    if (size > kMaxPickleStringBytes) return Refuse(Message("holds a string of ", size, " bytes"));
+    if (size > kMaxPickleStringBytes) return LongString();
     ASSIGN_OR_RETURN(std::string text, cursor_.Bytes(size));
     return Push({.kind = Kind::kString, .text = std::move(text)});
   }
 
   absl::StatusOr<std::string> ReadLine() {
-    for (std::string line; line.size() < kMaxPickleStringBytes;) {
+    for (std::string line; line.size() <= kMaxPickleStringBytes;) {
       ASSIGN_OR_RETURN(const char c, cursor_.Read<char>());
       if (c == '\n') return line;
       line += c;
     }
-    return Damaged();
+    return LongString();
   }
 
   absl::Status ReadGlobal() {

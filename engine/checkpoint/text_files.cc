@@ -1,5 +1,6 @@
 #include "engine/checkpoint/text_files.h"
 
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include "engine/base/log.h"
 #include "engine/base/sha256.h"
 #include "engine/base/status.h"
+#include "engine/base/text_file.h"
 #include "engine/checkpoint/gguf.h"
 #include "engine/checkpoint/gguf_text.h"
 #include "engine/text/llama2_chat.h"
@@ -15,6 +17,7 @@
 #include "engine/text/synthetic_vocabulary.h"
 #include "engine/text/tokenizer.h"
 #include "engine/text/tokenizer_config.h"
+#include "engine/text/utf8.h"
 
 namespace sluice {
 namespace {
@@ -36,22 +39,37 @@ struct Contents {
   ModelIdentity identity;
 };
 
-absl::StatusOr<Json> ReadTokenizerConfig(const fs::path& folder) {
-  Json merged = Json::object();
-  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
-    if (!NameExists(folder / name)) continue;
-    ASSIGN_OR_RETURN(const Json config, ReadJsonFile(folder / name));
-    if (!config.is_object()) return InvalidArgument((folder / name).string(), " is not an object.");
-    for (const auto& [key, value] : config.items()) {
-      if (FindMember(merged, key) == nullptr) merged[key] = value;
+// Adds the members of `more` that `merged` lacks or has as null. Json's own search for a key would
+// make that quadratic.
+void AddMissingMembers(Json::object_t more, Json::object_t& merged) {
+  Json::object_t::Container& members = merged;
+  std::map<std::string, size_t> places;
+  for (size_t i = 0; i < members.size(); ++i) places[members[i].first] = i;
+  members.reserve(members.size() + more.size());
+  for (auto& [key, value] : more) {
+    const auto place = places.find(key);
+    if (place == places.end()) {
+      members.emplace_back(key, std::move(value));
+    } else if (members[place->second].second.is_null()) {
+      members[place->second].second = std::move(value);
     }
   }
-  return merged;
+}
+
+absl::StatusOr<Json> ReadTokenizerConfig(const fs::path& folder) {
+  Json::object_t merged;
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
+    if (!NameExists(folder / name)) continue;
+    ASSIGN_OR_RETURN(Json config, ReadJsonFile(folder / name));
+    if (!config.is_object()) return InvalidArgument((folder / name).string(), " is not an object.");
+    AddMissingMembers(std::move(config.get_ref<Json::object_t&>()), merged);
+  }
+  return Json(std::move(merged));
 }
 
 absl::StatusOr<std::string> ReadTokenizer(const fs::path& folder, Json& config) {
   if (NameExists(folder / "tokenizer.json") || !NameExists(folder / "tokenizer.model")) {
-    return ReadFile(folder / "tokenizer.json");
+    return ReadTextFile(folder / "tokenizer.json");
   }
   ASSIGN_OR_RETURN(const std::string model, ReadFile(folder / "tokenizer.model"));
   Json added_tokens;
@@ -84,7 +102,8 @@ absl::StatusOr<Contents> ReadFolder(const fs::path& folder) {
   ASSIGN_OR_RETURN(contents.config, ReadTokenizerConfig(folder));
   ASSIGN_OR_RETURN(contents.tokenizer_json, ReadTokenizer(folder, contents.config));
   if (const fs::path path = folder / "chat_template.jinja"; NameExists(path)) {
-    ASSIGN_OR_RETURN(contents.chat_template, ReadFile(path));
+    ASSIGN_OR_RETURN(contents.chat_template, ReadTextFile(path));
+    RETURN_IF_ERROR(WithContext(ValidateUtf8(contents.chat_template), path));
   }
   return contents;
 }

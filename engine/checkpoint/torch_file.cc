@@ -91,7 +91,8 @@ std::optional<TensorView> ViewOf(const PickleValue& value) {
   const PickleValue& call = parameter.empty() ? value : *parameter.front();
   const bool typed = call.text == kRebuildTypedTensor;
   const auto arguments = ArgumentsOf(call, typed ? kRebuildTypedTensor : kRebuildTensor);
-  if (arguments.size() < (typed ? 7 : 6) || arguments[0]->kind != Kind::kPersistentId) {
+  if (arguments.size() < (typed ? 7 : 6) || arguments[0]->kind != Kind::kPersistentId ||
+      arguments[1]->kind != Kind::kInteger) {
     return std::nullopt;
   }
   // "storage", its class, its key, its device and its size.

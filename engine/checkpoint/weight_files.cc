@@ -41,7 +41,7 @@ absl::StatusOr<std::set<std::string>> ReadShardNames(const fs::path& index_path)
       return InvalidArgument(index_path.string(), " names ", DumpJson(shard),
                              ", which is not a file in the model's folder.");
     }
-    names.insert(name);
+    names.insert(fs::path(name).lexically_normal());
   }
   return names;
 }

@@ -26,7 +26,7 @@ inline constexpr std::array kWeightFormats = {
 // "neither model.safetensors nor ...", naming them all.
 std::string NoneOfTheWeightFiles();
 
-// The shards that an index lists, each a relative path that stays inside its folder.
+// The shards that an index lists, each a normal relative path that stays inside its folder.
 absl::StatusOr<std::set<std::string>> ReadShardNames(const std::filesystem::path& index_path);
 
 // The files that should hold a folder's weights. Shards may be missing. NotFound if the folder has

@@ -104,7 +104,10 @@ absl::StatusOr<std::pair<std::string, FileRange>> ReadMember(FileCursor& directo
 
 absl::StatusOr<std::map<std::string, FileRange>> ReadZipDirectory(const JoinedFile& file) {
   ASSIGN_OR_RETURN(const Directory directory, FindDirectory(file));
-  if (directory.members > kMaxZipMembers) return DamagedZip(file);
+  if (directory.members > kMaxZipMembers) {
+    return file.PastLimit(Message("is a ZIP archive of ", directory.members, " members"),
+                          kMaxZipMembers);
+  }
   FileCursor cursor(file, directory.offset);
   std::map<std::string, FileRange> members;
   for (uint64_t i = 0; i < directory.members; ++i) {

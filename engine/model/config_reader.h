@@ -18,7 +18,9 @@ class ConfigReader {
   // `object` and `status` must outlive the reader. `where` starts each message.
   ConfigReader(const Json& object, std::string where, absl::Status& status);
 
-  bool Has(const std::string& key) const { return FindMember(object_, key) != nullptr; }
+  // Null where the key is absent.
+  const Json* Find(const std::string& key) const { return FindMember(object_, key); }
+  bool Has(const std::string& key) const { return Find(key) != nullptr; }
   // For the few keys where null does not mean what absence does.
   bool IsNull(const std::string& key) const { return object_.contains(key) && !Has(key); }
 
@@ -29,16 +31,20 @@ class ConfigReader {
   std::string String(const std::string& key, const std::string& fallback) const;
   // Empty where the key is absent.
   std::vector<double> Numbers(const std::string& key, double min, double max) const;
-  std::vector<std::string> Strings(const std::string& key) const;
+  std::vector<std::string> Strings(const std::string& key, const char* things = "strings") const;
   // One id or a list of them.
   std::vector<TokenId> TokenIds(const std::string& key) const;
   // Empty where the key is absent or the object has no members.
   std::optional<ConfigReader> Object(const std::string& key) const;
+  // Object for every key, without the empty results.
+  std::vector<ConfigReader> Objects() const;
 
   // Records "<key> is <its value>, but <reason>."
   void Refuse(const std::string& key, const std::string& reason) const;
 
  private:
+  std::optional<ConfigReader> AsObject(const std::string& key, const Json& value) const;
+
   const Json& object_;
   const std::string where_;
   absl::Status& status_;

@@ -1,7 +1,7 @@
 #include "engine/model/model_config.h"
 
-#include <algorithm>
 #include <array>
+#include <set>
 
 #include "absl/strings/str_join.h"
 #include "engine/base/files.h"
@@ -30,8 +30,8 @@ constexpr std::array kFamilies = {
     Family{"Qwen3ForCausalLM", "qwen3", ReadQwen3Spec},
 };
 
-const Family* FindFamily(const Json& json, const ConfigReader& config) {
-  const Json* architectures = FindMember(json, "architectures");
+const Family* FindFamily(const ConfigReader& config) {
+  const Json* architectures = config.Find("architectures");
   const bool by_class = architectures != nullptr && !architectures->empty();
   std::vector<std::string> supported;
   for (const Family& family : kFamilies) {
@@ -66,7 +66,7 @@ GenerationDefaults ReadDefaults(const ConfigReader& config) {
 absl::StatusOr<ModelConfig> ParseConfig(const Json& json, const fs::path& path) {
   absl::Status status;
   const ConfigReader config(json, path.string() + ": ", status);
-  const Family* family = FindFamily(json, config);
+  const Family* family = FindFamily(config);
   RETURN_IF_ERROR(status);
 
   ModelConfig model = {.spec = family->read_spec(config)};
@@ -112,10 +112,9 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const fs::path& model) {
 }
 
 void AddEosIds(const std::vector<TokenId>& ids, ModelConfig& config) {
+  std::set<TokenId> listed(config.eos_ids.begin(), config.eos_ids.end());
   for (const TokenId id : ids) {
-    if (id < config.spec.vocab_size && std::ranges::count(config.eos_ids, id) == 0) {
-      config.eos_ids.push_back(id);
-    }
+    if (id < config.spec.vocab_size && listed.insert(id).second) config.eos_ids.push_back(id);
   }
 }
 

@@ -1,6 +1,5 @@
 #include "engine/model/quantization_config.h"
 
-#include <algorithm>
 #include <array>
 #include <limits>
 
@@ -14,32 +13,16 @@ namespace {
 
 constexpr double kLargestFloat = std::numeric_limits<float>::max();
 
-// An object of settings, with the JSON behind it for the lists that a reader does not give.
-struct Section {
-  const Json& json;
-  ConfigReader reader;
-
-  std::optional<Section> Child(const std::string& key) const {
-    std::optional<ConfigReader> child = reader.Object(key);
-    if (!child) return std::nullopt;
-    return Section{*FindMember(json, key), *std::move(child)};
-  }
-};
-
-void AddIgnored(const Section& section, const std::string& key, QuantizationConfig& config) {
-  const Json* names = FindMember(section.json, key);
-  if (names == nullptr) return;
-  if (!names->is_array() || !std::ranges::all_of(*names, &Json::is_string)) {
-    return section.reader.Refuse(key, "must be a list of module names");
-  }
-  for (const Json& name : *names) config.ignored.push_back(name.get<std::string>());
+void AddIgnored(const ConfigReader& section, const std::string& key, QuantizationConfig& config) {
+  const std::vector<std::string> names = section.Strings(key, "module names");
+  config.ignored.insert(config.ignored.end(), names.begin(), names.end());
 }
 
-void UseBlocks(const Section& section, const std::string& key, Quantization& quantization) {
-  const Json* size = FindMember(section.json, key);
+void UseBlocks(const ConfigReader& section, const std::string& key, Quantization& quantization) {
+  const Json* size = section.Find(key);
   const Json supported = Json::array({kFp8BlockColumns, kFp8BlockColumns});
   if (size == nullptr || (*size != supported && *size != "128x128")) {
-    section.reader.Refuse(key, "only blocks of 128 by 128 are supported");
+    section.Refuse(key, "only blocks of 128 by 128 are supported");
   }
   quantization.encoding = Encoding::kFp8Blocks;
   quantization.fp8_activations = false;
@@ -53,82 +36,76 @@ void RequireFp8(const ConfigReader& numbers) {
   if (!numbers.Bool("symmetric", true)) numbers.Refuse("symmetric", only + "no zero point");
 }
 
-void ReadConfigGroup(const Section& group, Quantization& quantization) {
+void ReadConfigGroup(const ConfigReader& group, Quantization& quantization) {
   // A group without weights describes the KV cache, whose type is a flag's to choose.
-  const std::optional<Section> weights = group.Child("weights");
+  const std::optional<ConfigReader> weights = group.Object("weights");
   if (!weights) return;
-  RequireFp8(weights->reader);
-  if (const std::string strategy = weights->reader.String("strategy", "tensor");
-      strategy == "block") {
+  RequireFp8(*weights);
+  if (const std::string strategy = weights->String("strategy", "tensor"); strategy == "block") {
     UseBlocks(*weights, "block_structure", quantization);
   } else if (strategy != "channel" && strategy != "tensor") {
-    weights->reader.Refuse("strategy", "the supported strategies are: channel, tensor, block");
+    weights->Refuse("strategy", "the supported strategies are: channel, tensor, block");
   }
-  if (const std::optional<Section> inputs = group.Child("input_activations")) {
-    RequireFp8(inputs->reader);
+  if (const std::optional<ConfigReader> inputs = group.Object("input_activations")) {
+    RequireFp8(*inputs);
   } else {
     quantization.fp8_activations = false;
   }
 }
 
-void ReadCompressedTensors(const Section& section, QuantizationConfig& config) {
-  if (const std::optional<Section> sparsity = section.Child("sparsity_config");
-      sparsity && sparsity->reader.String("format", "dense") != "dense") {
-    sparsity->reader.Refuse("format", R"(only "dense" is supported)");
+void ReadCompressedTensors(const ConfigReader& section, QuantizationConfig& config) {
+  if (const std::optional<ConfigReader> sparsity = section.Object("sparsity_config");
+      sparsity && sparsity->String("format", "dense") != "dense") {
+    sparsity->Refuse("format", R"(only "dense" is supported)");
   }
-  if (section.Child("transform_config")) {
-    section.reader.Refuse("transform_config", "rotated weights are not supported");
+  if (section.Object("transform_config")) {
+    section.Refuse("transform_config", "rotated weights are not supported");
   }
   AddIgnored(section, "ignore", config);
-  const std::optional<Section> groups = section.Child("config_groups");
+  const std::optional<ConfigReader> groups = section.Object("config_groups");
   if (!groups) return;
   config.quantization = {.encoding = Encoding::kFp8, .fp8_activations = true};
-  for (const auto& [name, json] : groups->json.items()) {
-    if (const std::optional<Section> group = groups->Child(name)) {
-      ReadConfigGroup(*group, config.quantization);
-    }
-  }
+  for (const ConfigReader& group : groups->Objects()) ReadConfigGroup(group, config.quantization);
 }
 
-void ReadFp8(const Section& section, QuantizationConfig& config) {
+void ReadFp8(const ConfigReader& section, QuantizationConfig& config) {
   config.quantization = {.encoding = Encoding::kFp8, .fp8_activations = true};
-  if (section.reader.String("fmt", "e4m3") != "e4m3") {
-    section.reader.Refuse("fmt", R"(only "e4m3" is supported)");
+  if (section.String("fmt", "e4m3") != "e4m3") {
+    section.Refuse("fmt", R"(only "e4m3" is supported)");
   }
-  if (section.reader.Has("weight_block_size")) {
+  if (section.Has("weight_block_size")) {
     UseBlocks(section, "weight_block_size", config.quantization);
   }
   AddIgnored(section, "ignored_layers", config);
   AddIgnored(section, "modules_to_not_convert", config);
 }
 
-void ReadFbgemmFp8(const Section& section, QuantizationConfig& config) {
-  const double limit = section.reader.Number("activation_scale_ub", 1e-3, kLargestFloat, 1200);
+void ReadFbgemmFp8(const ConfigReader& section, QuantizationConfig& config) {
+  const double limit = section.Number("activation_scale_ub", 1e-3, kLargestFloat, 1200);
   config.quantization = {.encoding = Encoding::kFp8,
                          .fp8_activations = true,
                          .activation_limit = static_cast<float>(limit)};
   AddIgnored(section, "modules_to_not_convert", config);
 }
 
-void ReadModelOpt(const Section& section, QuantizationConfig& config) {
-  if (const std::string algorithm = section.reader.String("quant_algo", "");
+void ReadModelOpt(const ConfigReader& section, QuantizationConfig& config) {
+  if (const std::string algorithm = section.String("quant_algo", "");
       algorithm != "FP8" && algorithm != "FP8_PER_CHANNEL_PER_TOKEN") {
-    section.reader.Refuse("quant_algo",
-                          "of ModelOpt only FP8 and FP8_PER_CHANNEL_PER_TOKEN are supported");
+    section.Refuse("quant_algo",
+                   "of ModelOpt only FP8 and FP8_PER_CHANNEL_PER_TOKEN are supported");
   }
   config.quantization = {.encoding = Encoding::kFp8, .fp8_activations = true};
   AddIgnored(section, "exclude_modules", config);
   AddIgnored(section, "ignore", config);
 }
 
-void ReadBitsAndBytes(const Section& section, QuantizationConfig& config) {
-  const ConfigReader& reader = section.reader;
-  if (!reader.Bool("load_in_8bit", false)) {
-    reader.Refuse(
-        reader.Bool("load_in_4bit", false) ? "load_in_4bit" : "load_in_8bit",
+void ReadBitsAndBytes(const ConfigReader& section, QuantizationConfig& config) {
+  if (!section.Bool("load_in_8bit", false)) {
+    section.Refuse(
+        section.Bool("load_in_4bit", false) ? "load_in_4bit" : "load_in_8bit",
         "of bitsandbytes only 8-bit LLM.int8() is supported. For 4 bits, take a GGUF file");
   }
-  const double threshold = reader.Number("llm_int8_threshold", 0, kLargestFloat, 6);
+  const double threshold = section.Number("llm_int8_threshold", 0, kLargestFloat, 6);
   config.quantization = {.encoding = Encoding::kInt8,
                          .outlier_threshold = static_cast<float>(threshold)};
   AddIgnored(section, "llm_int8_skip_modules", config);
@@ -136,7 +113,7 @@ void ReadBitsAndBytes(const Section& section, QuantizationConfig& config) {
 
 struct Method {
   const char* name;
-  void (*read)(const Section& section, QuantizationConfig& config);
+  void (*read)(const ConfigReader& section, QuantizationConfig& config);
 };
 
 constexpr std::array kMethods = {Method{"compressed-tensors", ReadCompressedTensors},
@@ -144,8 +121,8 @@ constexpr std::array kMethods = {Method{"compressed-tensors", ReadCompressedTens
                                  Method{"modelopt", ReadModelOpt},
                                  Method{"bitsandbytes", ReadBitsAndBytes}};
 
-QuantizationConfig ReadSection(const Section& section, const std::string& implied_method) {
-  QuantizationConfig config = {.method = section.reader.String("quant_method", implied_method)};
+QuantizationConfig ReadSection(const ConfigReader& section, const std::string& implied_method) {
+  QuantizationConfig config = {.method = section.String("quant_method", implied_method)};
   std::vector<std::string> supported;
   for (const Method& method : kMethods) {
     if (config.method == method.name) {
@@ -154,9 +131,8 @@ QuantizationConfig ReadSection(const Section& section, const std::string& implie
     }
     supported.emplace_back(method.name);
   }
-  section.reader.Refuse("quant_method",
-                        "the supported methods are: " + absl::StrJoin(supported, ", ") +
-                            ". Take a model in FP8, LLM.int8(), GGUF or floats");
+  section.Refuse("quant_method", "the supported methods are: " + absl::StrJoin(supported, ", ") +
+                                     ". Take a model in FP8, LLM.int8(), GGUF or floats");
   return config;
 }
 
@@ -164,11 +140,11 @@ absl::StatusOr<QuantizationConfig> ReadModelOptFile(const std::filesystem::path&
   if (!NameExists(path)) return QuantizationConfig();
   ASSIGN_OR_RETURN(const Json json, ReadJsonFile(path));
   absl::Status status;
-  const Section file = {json, ConfigReader(json, path.string() + ": ", status)};
-  const Section section = file.Child("quantization").value_or(file);
+  const ConfigReader file(json, path.string() + ": ", status);
+  const ConfigReader section = file.Object("quantization").value_or(file);
   // ModelOpt leaves the algorithm out where it has quantized the KV cache alone.
   QuantizationConfig config;
-  if (section.reader.Has("quant_algo")) config = ReadSection(section, "modelopt");
+  if (section.Has("quant_algo")) config = ReadSection(section, "modelopt");
   RETURN_IF_ERROR(status);
   return config;
 }
@@ -178,15 +154,15 @@ absl::StatusOr<QuantizationConfig> ReadModelOptFile(const std::filesystem::path&
 absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const Json& config,
                                                           const std::filesystem::path& path) {
   absl::Status status;
-  const Section file = {config, ConfigReader(config, path.string() + ": ", status)};
+  const ConfigReader file(config, path.string() + ": ", status);
   // Early releases of compressed-tensors wrote the second key.
   for (const char* key : {"quantization_config", "compression_config"}) {
-    const std::optional<Section> section = file.Child(key);
+    const std::optional<ConfigReader> section = file.Object(key);
     RETURN_IF_ERROR(status);
     if (!section) continue;
     // Early releases of transformers knew one method, and did not name it.
     QuantizationConfig declared =
-        ReadSection(*section, section->reader.Has("load_in_8bit") ? "bitsandbytes" : "");
+        ReadSection(*section, section->Has("load_in_8bit") ? "bitsandbytes" : "");
     RETURN_IF_ERROR(status);
     return declared;
   }

@@ -55,7 +55,7 @@ TEST(GgufConfigTest, ASlidingWindowMakesItMistral) {
 TEST(GgufConfigTest, ReadsTheOldKeyForLinearScaling) {
   ASSERT_OK_AND_ASSIGN(const GgufConfig gguf, ReadGgufConfig(Gguf("old-linear.gguf")));
   EXPECT_EQ(gguf.config["rope_parameters"],
-            Json::parse(R"({"rope_theta": 10000, "rope_type": "linear", "factor": 4})"));
+            ParseJson(R"({"rope_theta": 10000, "rope_type": "linear", "factor": 4})").value());
 }
 
 TEST(GgufConfigTest, TheEndOfATurnStopsToo) {

@@ -61,6 +61,7 @@ TEST(GgufNamesTest, AFilesNameDecidesBetweenSeveralMatches) {
 
 TEST(GgufNamesTest, NoTagNeedsALoneModel) {
   EXPECT_THAT(ChooseGgufModel({"a.gguf", "a.mmproj.gguf"}, "").value(), ElementsAre("a.gguf"));
+  EXPECT_THAT(ChooseGgufModel({"._a.gguf", "a.gguf"}, "").value(), ElementsAre("a.gguf"));
   EXPECT_THAT(ChooseGgufModel({"a.gguf", "b.gguf"}, ""), FailsWith("2 GGUF models are there"));
 }
 

@@ -46,12 +46,13 @@ TEST(GgufTest, EveryTypeStaysPackedAndDecodesAsInTheGgufPackage) {
 
 TEST(GgufTest, ReadsEveryKindOfValue) {
   ASSERT_OK_AND_ASSIGN(const GgufMetadata metadata, GgufMetadata::Read(Gguf("values.gguf")));
-  EXPECT_EQ(Json(metadata.values()), Json::parse(R"({
+  EXPECT_EQ(Json(metadata.values()), ParseJson(R"({
       "bool": true, "float32": 0.5, "float64": 0.1, "floats": [0.25, -8],
       "general.architecture": "mamba", "int16": -30000, "int32": -2147483648,
       "int64": -1099511627776, "int8": -100, "integers": [3, -4], "nested": [[1], [2, 3]],
       "string": "größe", "strings": ["a", "", "b c"], "uint16": 60000, "uint32": 4294967295,
-      "uint64": 9223372036854775808, "uint8": 200})"));
+      "uint64": 9223372036854775808, "uint8": 200})")
+                                         .value());
   EXPECT_THAT(metadata.Strings("strings").value(), ElementsAre("a", "", "b c"));
   EXPECT_THAT(metadata.Integers("integers").value(), ElementsAre(3, -4));
   EXPECT_THAT(metadata.Floats("floats").value(), ElementsAre(0.25, -8));
@@ -151,6 +152,14 @@ TEST_F(GgufPartsTest, ARenamedPartIsRefused) {
   EXPECT_THAT(OpenCheckpoint(copy.path() / "a.gguf"), FailsWith("is the first of 3 parts"));
   fs::copy(Part(2), copy.path() / "b.gguf");
   EXPECT_THAT(OpenCheckpoint(copy.path() / "b.gguf"), FailsWith("a later part"));
+}
+
+TEST_F(GgufPartsTest, SwappedPartsAreRefused) {
+  fs::rename(Part(2), copy.path() / "spare");
+  fs::rename(Part(3), Part(2));
+  fs::rename(copy.path() / "spare", Part(3));
+  EXPECT_THAT(OpenCheckpoint(Part(1)),
+              AllOf(FailsWith(Part(2).string()), FailsWith("its split.no is 2 and not 1")));
 }
 
 TEST_F(GgufPartsTest, ABadPartIsNamed) {
