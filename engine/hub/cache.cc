@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "engine/base/files.h"
 #include "engine/base/log.h"
+#include "engine/base/sha256.h"
 #include "engine/hub/disk.h"
 #include "engine/hub/names.h"
 #include "engine/hub/partial_blob.h"
@@ -24,6 +25,12 @@ std::optional<uint64_t> FileSize(const fs::path& path) {
   std::error_code error;
   const uint64_t size = fs::file_size(path, error);
   return error ? std::nullopt : std::optional(size);
+}
+
+// An etag that is no hash tells apart only versions of one file. A web server makes it of the time
+// and the size, in which shards often agree.
+std::string BlobName(const RemoteFile& file) {
+  return IsHash(file.etag) ? file.etag : file.etag + "-" + Sha256Hex(file.name);
 }
 
 }  // namespace
@@ -88,7 +95,7 @@ absl::Status RepoCache::FetchOne(const RemoteFile& file, Client& client) const {
   const fs::path entry = Snapshot(file.commit) / file.name;
   if (FileSize(entry) == file.size) return absl::OkStatus();
   ASSIGN_OR_RETURN(const FileLock lock,
-                   FileLock::Acquire(locks_ / (file.etag + ".lock"), file.name));
+                   FileLock::Acquire(locks_ / (BlobName(file) + ".lock"), file.name));
   if (FileSize(Blob(file)) != file.size) {
     const fs::path partial = lock.held() ? ResumableBlob(file) : UniqueSibling(Blob(file));
     const absl::Status status = DownloadBlob(file, partial, client);
@@ -116,7 +123,9 @@ absl::Status RepoCache::DownloadBlob(const RemoteFile& file, const fs::path& par
   return finish();
 }
 
-fs::path RepoCache::Blob(const RemoteFile& file) const { return folder_ / "blobs" / file.etag; }
+fs::path RepoCache::Blob(const RemoteFile& file) const {
+  return folder_ / "blobs" / BlobName(file);
+}
 
 fs::path RepoCache::ResumableBlob(const RemoteFile& file) const {
   return Blob(file).concat(".incomplete");

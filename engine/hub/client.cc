@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
 #include "engine/hub/names.h"
@@ -19,15 +20,40 @@ constexpr size_t kLargestListing = 32 << 20;
 
 bool MayPass(int status) { return status == 408 || status == 429 || status / 100 == 5; }
 
-// Mirrors leave out the hub's error code.
+// Mirrors leave out the hub's error code. A file with an etag exists, whatever its storage says.
 bool IsMissingFile(const HttpResponse& response) {
   const std::string code = response.Header("x-error-code");
-  return response.status == 404 && (code.empty() || code == "EntryNotFound");
+  return response.status == 404 &&
+         (code.empty() ? !response.headers.contains("x-linked-etag") : code == "EntryNotFound");
 }
 
 // The hub describes a large file in its redirect; the storage host's headers say nothing of use.
 bool DescribesLinkedFile(const HttpResponse& response) {
   return response.headers.contains("x-linked-size") && response.headers.contains("x-repo-commit");
+}
+
+// The hub tells when a spent quota is renewed as `RateLimit: "resolvers";r=0;t=55`.
+std::optional<double> SecondsToWait(const HttpResponse& response) {
+  std::string quota = response.Header("ratelimit");
+  std::erase(quota, ' ');
+  constexpr std::string_view kSpent = ";r=0;t=";
+  uint32_t seconds = 0;
+  if (const size_t at = quota.find(kSpent); response.status == 429 && at != std::string::npos) {
+    quota.erase(0, at + kSpent.size());
+    // The time is rounded down.
+    if (absl::SimpleAtoi(quota.substr(0, quota.find_first_of(";,")), &seconds))
+      return seconds + 1.0;
+  }
+  if (absl::SimpleAtoi(response.Header("retry-after"), &seconds)) return seconds;
+  return std::nullopt;
+}
+
+// "https://host answered HTTP 403", with the hub's own explanation if it gave one.
+std::string AnswerOf(const HttpResponse& response) {
+  constexpr size_t kLongestExplanation = 300;
+  const std::string why = response.Header("x-error-message").substr(0, kLongestExplanation);
+  return Message(response.origin, " answered HTTP ", response.status,
+                 why.empty() ? "" : " (" + DumpJson(why) + ")");
 }
 
 std::string BareEtag(std::string etag) {
@@ -125,7 +151,8 @@ absl::StatusOr<Listing> Client::List(const std::string& revision, Retries retrie
         text += piece;
         return text.size() <= kLargestListing
                    ? absl::OkStatus()
-                   : absl::DataLossError("the hub's list of files is too long");
+                   : absl::DataLossError(Message("the hub's list of files is over the limit of ",
+                                                 FormatBytes(kLargestListing)));
       }};
   const auto attempt = [&]() -> absl::Status {
     text.clear();
@@ -208,15 +235,19 @@ absl::Status Client::DownloadOnce(const RemoteFile& file, PartialBlob& blob) {
 absl::StatusOr<HttpResponse> Client::SendFollowingRedirects(HttpRequest request) {
   request.headers.emplace_back("Accept-Encoding: identity");
   retry_after_seconds_.reset();
+  std::map<std::string, std::string> description;
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
     HttpRequest sent = request;
     if (!settings_.token.empty() && Origin(sent.url) == origin_) {
       sent.headers.push_back("Authorization: Bearer " + settings_.token);
     }
     ASSIGN_OR_RETURN(HttpResponse response, http_.Send(sent));
-    if (int seconds = 0; absl::SimpleAtoi(response.Header("retry-after"), &seconds)) {
-      retry_after_seconds_ = std::max(seconds, 0);
+    retry_after_seconds_ = SecondsToWait(response);
+    // A mirror may give these in its redirect, and leave the size to the storage host.
+    for (const char* name : {"x-repo-commit", "x-linked-etag"}) {
+      if (response.headers.contains(name)) description.emplace(name, response.Header(name));
     }
+    response.headers.insert(description.begin(), description.end());
     if (response.redirect.empty() || (!request.on_body && DescribesLinkedFile(response))) {
       return response;
     }
@@ -244,8 +275,7 @@ absl::Status Client::Retry(const std::function<absl::Status()>& attempt,
       failures = 1;
     }
     if (failures == kMaxAttempts) return GiveUp(status, Message(" (", failures, " attempts)"));
-    const double pause =
-        retry_after_seconds_ ? *retry_after_seconds_ : kFirstPauseSeconds * (1 << (failures - 1));
+    const double pause = retry_after_seconds_.value_or(kFirstPauseSeconds * (1 << (failures - 1)));
     if (pause > kMaxPauseSeconds) return GiveUp(status, Message(". Try again in ", pause, " s."));
     LogWarning(status.message(), "; trying again in ", pause, " s");
     std::this_thread::sleep_for(std::chrono::duration<double>(pause));
@@ -254,7 +284,7 @@ absl::Status Client::Retry(const std::function<absl::Status()>& attempt,
 
 absl::Status Client::Refusal(const HttpResponse& response, const std::string& revision) const {
   const std::string code = response.Header("x-error-code");
-  const std::string answer = Message(origin_, " answered HTTP ", response.status);
+  const std::string answer = AnswerOf(response);
   const char* token_hint = settings_.token.empty()
                                ? "set HF_TOKEN to an access token that may read it."
                                : "check that your token is valid and may read it.";
@@ -265,6 +295,11 @@ absl::Status Client::Refusal(const HttpResponse& response, const std::string& re
   if (code == "RevisionNotFound") {
     return absl::NotFoundError(
         Message("the hub has no branch, tag or commit \"", revision, "\". Check --revision."));
+  }
+  if (code.empty() && response.origin != origin_ && !MayPass(response.status)) {
+    return {response.status == 404 ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
+            Message(answer, ". ", origin_, " redirects to that host, which gets no token. ",
+                    "Check that any proxy or firewall lets it through.")};
   }
   if (code == "RepoNotFound" || response.status == 404) {
     return absl::NotFoundError(

@@ -53,7 +53,7 @@ class Client {
   std::string repo_;
   std::string origin_;
   HttpClient http_;
-  std::optional<int> retry_after_seconds_;  // From the latest response.
+  std::optional<double> retry_after_seconds_;  // From the latest response.
 };
 
 }  // namespace sluice::hub

@@ -138,6 +138,7 @@ absl::StatusOr<HttpResponse> HttpClient::Send(const HttpRequest& request) {
   const CURLcode code = curl_easy_perform(curl);
   RETURN_IF_ERROR(transfer.failure);
   if (code != CURLE_OK) return TransportError(code, request.url, detail.data());
+  transfer.response.origin = Origin(request.url);
   const char* redirect = nullptr;
   curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &redirect);
   if (redirect != nullptr) transfer.response.redirect = redirect;

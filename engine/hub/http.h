@@ -15,6 +15,7 @@
 namespace sluice::hub {
 
 struct HttpResponse {
+  std::string origin;  // Of the server that answered.
   int status = 0;
   std::map<std::string, std::string> headers;  // Names in lower case.
   std::string redirect;                        // An absolute address, or empty.

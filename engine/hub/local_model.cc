@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/files.h"
+#include "engine/base/json.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/gguf_names.h"
 #include "engine/checkpoint/weight_files.h"
@@ -75,6 +76,11 @@ std::vector<std::string> FilesIn(const fs::path& folder, int depth) {
 
 bool IsGgufOnly(const std::vector<std::string>& names) {
   return !HasTransformersModel(names) && HasGgufModel(names);
+}
+
+bool IsPlaceholderConfig(const fs::path& config) {
+  const absl::StatusOr<Json> json = ReadJsonFile(config);
+  return json.ok() && json->is_object() && json->size() <= 1;
 }
 
 absl::Status RefuseOriginalFormat(const std::vector<std::string>& names) {

@@ -1,4 +1,4 @@
-// Telling from the names of files what kind of model they make.
+// Telling what kind of model some files make.
 #pragma once
 
 #include <filesystem>
@@ -17,6 +17,9 @@ std::vector<std::string> FilesIn(const std::filesystem::path& folder, int depth)
 
 // Whether `names` hold GGUF models and none that transformers could load.
 bool IsGgufOnly(const std::vector<std::string>& names);
+
+// Many GGUF repositories have a config.json with nothing but a model_type.
+bool IsPlaceholderConfig(const std::filesystem::path& config);
 
 // Fails, saying what to use instead, if `names` hold a model only as Meta or Mistral released it.
 absl::Status RefuseOriginalFormat(const std::vector<std::string>& names);

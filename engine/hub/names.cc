@@ -51,6 +51,6 @@ bool IsEtag(std::string_view text) {
 }
 
 bool IsSha1(std::string_view text) { return IsHex(text, 40); }
-bool IsSha256(std::string_view text) { return IsHex(text, 64); }
+bool IsHash(std::string_view text) { return IsSha1(text) || IsHex(text, 64); }
 
 }  // namespace sluice::hub

@@ -14,8 +14,9 @@ bool IsContainedPath(std::string_view text);
 // Usable as a file name. Mirrors may use etags that are no hash.
 bool IsEtag(std::string_view text);
 
-// Lower-case hexadecimal, 40 and 64 digits. A commit's name is a SHA-1.
+// 40 lower-case hexadecimal digits, as in a commit's name.
 bool IsSha1(std::string_view text);
-bool IsSha256(std::string_view text);
+// That, or the 64 of a SHA-256.
+bool IsHash(std::string_view text);
 
 }  // namespace sluice::hub

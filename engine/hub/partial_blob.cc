@@ -51,7 +51,7 @@ absl::Status PartialBlob::Publish(const std::filesystem::path& destination) {
   unsigned length = 0;
   EVP_DigestFinal_ex(hash_.get(), digest.data(), &length);
   const std::string hash = absl::BytesToHexString(std::string(digest.data(), &digest[length]));
-  if (!IsSha1(remote_.etag) && !IsSha256(remote_.etag)) {
+  if (!IsHash(remote_.etag)) {
     LogWarning("the hub gave no hash for ", remote_.name, ", so only its size was checked");
   } else if (hash != remote_.etag) {
     return absl::DataLossError(Message("the download has the hash ", hash, " instead of ",

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
-#include "engine/base/json.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/checkpoint/gguf_header.h"
 #include "engine/checkpoint/gguf_names.h"
 #include "engine/hub/disk.h"
+#include "engine/hub/local_model.h"
 
 namespace sluice::hub {
 namespace {
@@ -15,13 +16,13 @@ namespace fs = std::filesystem;
 
 constexpr uint64_t kLargestConfig = 16 << 20;
 constexpr uint64_t kFirstHeaderBytes = 256 << 10;
-constexpr uint64_t kLargestHeader = 256 << 20;
 constexpr auto kRetries = Client::Retries::kBounded;
 
 absl::Status CopyWhole(Client& client, const RemoteFile& file, const fs::path& folder) {
   if (file.size == 0 || file.size > kLargestConfig) {
-    return absl::DataLossError(
-        Message(file.name, " has ", file.size, " bytes, so it is no model's configuration"));
+    return absl::DataLossError(Message(file.name, " has ", file.size,
+                                       " bytes, but a configuration may have from 1 to ",
+                                       kLargestConfig));
   }
   ASSIGN_OR_RETURN(const std::string text, client.ReadRange(file, 0, file.size));
   return ReplaceFile(folder / file.name, text);
@@ -30,7 +31,7 @@ absl::Status CopyWhole(Client& client, const RemoteFile& file, const fs::path& f
 // Only parsing a header shows where it ends. Its other faults are left to the next reader.
 absl::Status CopyHeader(Client& client, const RemoteFile& file, const fs::path& folder) {
   ASSIGN_OR_RETURN(OutputFile copy, OutputFile::Open(folder / file.name));
-  const uint64_t end = std::min(file.size, kLargestHeader);
+  const uint64_t end = std::min(file.size, kMaxGgufHeaderBytes);
   for (uint64_t done = 0; done < end;) {
     const uint64_t count = std::min(std::max(done, kFirstHeaderBytes), end - done);
     ASSIGN_OR_RETURN(const std::string bytes, client.ReadRange(file, done, count));
@@ -55,13 +56,11 @@ absl::StatusOr<fs::path> PreviewGguf(Client& client, const Listing& listing, con
   return folder / parts.front();
 }
 
-// Fails also for the config.json of many GGUF repositories, which has nothing but a model_type.
 absl::Status PreviewConfig(Client& client, const std::string& revision, const fs::path& folder) {
   ASSIGN_OR_RETURN(const RemoteFile config,
                    client.DescribeFirst(revision, "config.json", kRetries));
   RETURN_IF_ERROR(CopyWhole(client, config, folder));
-  if (const absl::StatusOr<Json> json = ReadJsonFile(folder / config.name);
-      json.ok() && json->size() <= 1) {
+  if (IsPlaceholderConfig(folder / config.name)) {
     return absl::FailedPreconditionError("its config.json does not give the model's sizes");
   }
   ASSIGN_OR_RETURN(const std::optional<RemoteFile> model_opt,

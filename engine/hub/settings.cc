@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "engine/base/files.h"
 #include "engine/base/status.h"
+#include "engine/base/text_file.h"
 #include "engine/hub/http.h"
 
 namespace sluice::hub {
@@ -29,9 +30,27 @@ bool IsOn(const char* name) {
   return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
 }
 
-fs::path HubHome() {
-  return ExpandHome(
-      Variable({"HF_HOME"}, Variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface"));
+// Expands "~", $NAME and ${NAME}, which Docker and systemd pass on as they are. A name that is not
+// set stays.
+fs::path ExpandPath(const std::string& path) {
+  const std::string text = ExpandHome(path);
+  std::string expanded;
+  size_t done = 0;
+  for (size_t at = text.find('$'); at != std::string::npos; at = text.find('$', at + 1)) {
+    const bool braced = text[at + 1] == '{';
+    const size_t start = at + (braced ? 2 : 1);
+    size_t end = start;
+    while (absl::ascii_isalnum(text[end]) || text[end] == '_') ++end;
+    const char* value = std::getenv(text.substr(start, end - start).c_str());
+    if (value == nullptr || (braced && text[end] != '}')) continue;
+    expanded += text.substr(done, at - done) + value;
+    done = end + (braced ? 1 : 0);
+  }
+  return expanded + text.substr(done);
+}
+
+std::string HubHome() {
+  return Variable({"HF_HOME"}, Variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface");
 }
 
 absl::StatusOr<std::string> ReadEndpoint() {
@@ -48,13 +67,12 @@ absl::StatusOr<std::string> ReadToken() {
   if (IsOn("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return std::string();
   std::string source = "HF_TOKEN";
   std::string token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
-  const fs::path file = ExpandHome(Variable({"HF_TOKEN_PATH"}, HubHome() / "token"));
+  const fs::path file = ExpandPath(Variable({"HF_TOKEN_PATH"}, HubHome() + "/token"));
   if (token.empty() && FileExists(file)) {
     source = file;
-    const absl::StatusOr<std::string> text = ReadFile(file);
+    const absl::StatusOr<std::string> text = ReadTextFile(file);
     if (!text.ok()) return InvalidArgument(text.status().message());
-    constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-    token = text->substr(text->starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+    token = *text;
   }
   absl::StripAsciiWhitespace(&token);
   if (!std::ranges::all_of(token, absl::ascii_isgraph)) {
@@ -88,7 +106,7 @@ absl::StatusOr<Settings> ReadSettings() {
 
 absl::StatusOr<fs::path> CacheRoot() {
   const fs::path root =
-      ExpandHome(Variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, HubHome() / "hub"));
+      ExpandPath(Variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, fs::path(HubHome()) / "hub"));
   std::error_code error;
   fs::path absolute = fs::absolute(root, error);
   if (error || *root.begin() == "~") {
@@ -100,7 +118,7 @@ absl::StatusOr<fs::path> CacheRoot() {
 
 const char* OfflineVariable() {
   for (const char* name : {"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
-    if (IsOn(name)) return name;
+    if (!Variable({name}).empty()) return IsOn(name) ? name : nullptr;
   }
   return nullptr;
 }

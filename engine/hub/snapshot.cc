@@ -11,7 +11,6 @@
 #include "engine/checkpoint/gguf_names.h"
 #include "engine/checkpoint/weight_files.h"
 #include "engine/hub/local_model.h"
-#include "engine/hub/names.h"
 
 namespace sluice::hub {
 namespace {
@@ -68,12 +67,6 @@ SnapshotState InspectGguf(const fs::path& snapshot, const std::vector<std::strin
   return {.path = snapshot / parts->front(), .missing = FirstMissing(snapshot, *parts)};
 }
 
-// Many GGUF repositories have a config.json with nothing but a model_type.
-bool IsPlaceholder(const fs::path& config) {
-  const absl::StatusOr<Json> json = ReadJsonFile(config);
-  return json.ok() && json->is_object() && json->size() <= 1;
-}
-
 // Fills the snapshot of one commit.
 class SnapshotWriter {
  public:
@@ -98,7 +91,7 @@ class SnapshotWriter {
     const auto shards = ReadShardNames(cache_.Snapshot(commit_) / first.name);
     if (!shards.ok()) return absl::DataLossError(shards.status().message());
     for (const std::string& shard : *shards) {
-      if (IsContainedPath(shard) && shard.ends_with(format->extension)) continue;
+      if (shard.ends_with(format->extension)) continue;
       return absl::DataLossError(Message(first.name, " names ", DumpJson(shard),
                                          ", which is not a ", format->description,
                                          " file inside the model"));
@@ -177,7 +170,7 @@ absl::StatusOr<CachedModel> FetchWithConfig(const ModelSource& source, const Rem
     return source.vet_config ? source.vet_config(snapshot) : absl::OkStatus();
   };
   RETURN_IF_ERROR(cache.Fetch({&config, 1}, client));
-  if (!IsPlaceholder(snapshot / kConfig)) RETURN_IF_ERROR(vet());
+  if (!IsPlaceholderConfig(snapshot / kConfig)) RETURN_IF_ERROR(vet());
 
   SnapshotWriter writer(cache, client, config.commit);
   std::optional<RemoteFile> weights;
@@ -189,7 +182,7 @@ absl::StatusOr<CachedModel> FetchWithConfig(const ModelSource& source, const Rem
     }
   }
   ASSIGN_OR_RETURN(const bool extended, writer.FetchIfExists(kModelOptConfig));
-  if (extended || IsPlaceholder(snapshot / kConfig)) RETURN_IF_ERROR(vet());
+  if (extended || IsPlaceholderConfig(snapshot / kConfig)) RETURN_IF_ERROR(vet());
   RETURN_IF_ERROR(writer.FetchOptionalFiles());
   if (weights) RETURN_IF_ERROR(writer.FetchWeights(*weights));
   return CachedModel{config.commit, snapshot};

@@ -1,6 +1,6 @@
 import pytest
 from mock_hub import MockHub
-from pull_harness import Puller
+from pull_harness import Puller, check_caches
 
 
 @pytest.fixture
@@ -12,4 +12,5 @@ def hub():
 
 @pytest.fixture
 def user(tmp_path, hub):
-    return Puller(tmp_path.resolve(), hub)
+    yield Puller(tmp_path.resolve(), hub)
+    check_caches(tmp_path)

@@ -39,7 +39,7 @@ class Fault:
     name: str
     times: int = 1000
     status: int | None = None
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str | None] = field(default_factory=dict)  # None removes one.
     body: bytes | None = None
     send_only: int | None = None  # Bytes of the body before the connection is cut.
     hold: threading.Event | None = None  # Delays that cut, or else the whole answer, until set.
@@ -69,7 +69,8 @@ class Handler(BaseHTTPRequestHandler):
             status, headers, body = fault.status, {}, b"refused"
         self.send_response(status)
         for name, value in ({"Content-Length": str(len(body))} | headers | fault.headers).items():
-            self.send_header(name, value)
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body[: fault.send_only])
@@ -88,7 +89,7 @@ class MockHub:
         self.is_mirror = False  # A mirror sends no error codes and no redirects.
         self._servers: list[ThreadingHTTPServer] = []
         self.url = self._listen("hub", tls)
-        self._storage_url = self._listen("storage", tls)
+        self.storage_url = self._listen("storage", tls)
 
     def publish(self, files: dict[str, bytes], ref: str = "main") -> str:
         commit = hashlib.sha1(repr(files).encode()).hexdigest()
@@ -129,7 +130,7 @@ class MockHub:
             return self._send_file(handler, name, data, headers if host == "hub" else {})
         if is_large(name):
             headers |= {"ETag": 'W/"of-the-redirect"', "X-Linked-Etag": etag}
-            headers |= {"X-Linked-Size": str(len(data)), "Location": self._storage_url + target}
+            headers |= {"X-Linked-Size": str(len(data)), "Location": self.storage_url + target}
             fault = self._take_fault("HEAD", name) if handler.command == "HEAD" else None
             return handler.reply(302, headers, b"Found", fault)
         handler.reply(307, {"X-Repo-Commit": commit, "Location": target}, b"Moved", None)

@@ -1,8 +1,10 @@
 """Runs `sluice pull` in a fresh home folder against a mock hub."""
 
+import hashlib
 import json
 import os
 import random
+import re
 import subprocess
 import time
 from collections.abc import Callable
@@ -32,6 +34,18 @@ def sharded(*names: str) -> dict[str, bytes]:
 
 def contents(folder: Path) -> dict[str, bytes]:
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def check_caches(folder: Path):
+    """Whatever has happened, each blob has its hash and each link and ref leads somewhere."""
+    for repo in folder.rglob("models--*"):
+        for blob in repo.glob("blobs/*"):
+            if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", blob.name):
+                data = blob.read_bytes()
+                assert blob.name in (hashlib.sha256(data).hexdigest(), etag_of("small", data))
+        assert all(path.exists() for path in repo.glob("snapshots/**/*"))
+        for commit in contents(repo / "refs").values():
+            assert (repo / "snapshots" / commit.decode()).is_dir()
 
 
 def wait_until(condition: Callable[[], bool]):

@@ -49,6 +49,14 @@ def test_only_the_config_is_fetched_and_nothing_is_cached(user, hub):
     assert not user.cache.exists()
 
 
+def test_a_config_may_have_16_mib(user, hub):
+    config = (FOLDER / "config.json").read_bytes().ljust(16 << 20)
+    hub.publish(MODEL | {"config.json": config})
+    assert plan(user, REPO) == plan(user, FOLDER)
+    hub.publish(MODEL | {"config.json": config + b" "})
+    assert f"from 1 to {16 << 20}" in plan(user, REPO)
+
+
 def test_a_cached_model_needs_no_hub(user, hub):
     hub.publish(MODEL | {"config.json": (FOLDER / "config.json").read_bytes()})
     user.pull()

@@ -1,6 +1,8 @@
 """`sluice pull` against a mock hub."""
 
+import contextlib
 import fcntl
+import itertools
 import os
 import pty
 import resource
@@ -10,6 +12,7 @@ import ssl
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 from mock_hub import REPO, Fault, MockHub, etag_of
@@ -24,6 +27,13 @@ class TestFolders:
         (user.home / "my modèl").mkdir()
         assert user.pull(spelling) == user.home / "my modèl"
         assert not hub.requests
+
+    def test_a_gguf_is_used_in_place(self, user):
+        path = user.home / "my modèl" / "très petit.Q6_K.gguf"
+        path.parent.mkdir()
+        path.touch()
+        for spelling in f"~/my modèl/{path.name}", "~/my modèl/", "my modèl/:Q6_K":
+            assert user.pull(spelling) == path
 
     def test_a_folder_wins_over_a_hub_name(self, user):
         (user.home / REPO).mkdir(parents=True)
@@ -69,6 +79,14 @@ class TestCache:
     def test_variables_move_the_cache(self, user, variable, below):
         user.env[variable] = "~/else where"
         assert user.pull().parents[2] == user.home / "else where" / below
+
+    def test_a_variable_may_refer_to_others(self, user):
+        user.env |= {"HF_HOME": "$HOME/${DISK}s/$UNSET/${DISK/$", "DISK": "café"}
+        assert user.pull().parents[3] == user.home / "cafés/$UNSET/${DISK/$"
+
+    def test_the_hubs_own_offline_switch_wins(self, user):
+        user.env |= {"HF_HUB_OFFLINE": "0", "TRANSFORMERS_OFFLINE": "1"}
+        assert contents(user.pull()) == MODEL
 
     def test_revisions(self, user, hub):
         files = MODEL | {"chat_template.jinja": b"{{ messages }}"}
@@ -196,6 +214,19 @@ class TestTransfers:
         assert contents(user.pull()) == MODEL
         assert "no hash for tokenizer.json" in user.log
 
+    def test_shards_that_share_such_an_etag_stay_apart(self, user, hub):
+        hub.is_mirror = True
+        files = sharded("a.safetensors", "b.safetensors")
+        hub.publish(files)
+        for name in "a.safetensors", "b.safetensors":
+            hub.faults.append(Fault("HEAD", name, headers={"ETag": '"6950a2c1-1388"'}))
+        assert contents(user.pull()) == files
+
+    def test_the_storage_host_may_give_the_size(self, user, hub):
+        hub.faults.append(Fault("HEAD", WEIGHTS, times=1, headers={"X-Linked-Size": None}))
+        assert contents(user.pull()) == MODEL
+        assert user.blob.exists()
+
     @pytest.mark.parametrize(
         "method, variable", [("HEAD", "HF_HUB_ETAG_TIMEOUT"), ("GET", "HF_HUB_DOWNLOAD_TIMEOUT")]
     )
@@ -220,6 +251,19 @@ class TestTransfers:
         assert [user.finish(process) for process in processes] == [str(folder)] * 3
         assert contents(folder) == MODEL
         assert len(hub.downloads(WEIGHTS)) == 1
+
+    def test_a_waiting_pull_takes_over_from_one_that_is_killed(self, user, hub):
+        user.env["HF_HUB_DOWNLOAD_TIMEOUT"] = "60"
+        hub.faults.append(Fault("GET", WEIGHTS, times=1, send_only=7000, hold=threading.Event()))
+        with user.start() as first:
+            try:
+                wait_until(lambda: user.partial.exists() and user.partial.stat().st_size == 7000)
+                second = user.start()
+                assert any(f"is downloading {WEIGHTS}" in line for line in second.stderr)
+            finally:
+                first.kill()
+        assert contents(Path(user.finish(second))) == MODEL
+        assert [r.headers.get("Range") for r in hub.downloads(WEIGHTS)] == [None, "bytes=7000-"]
 
     def test_progress_is_lines_in_a_log_and_can_be_turned_off(self, user):
         user.pull()
@@ -254,6 +298,24 @@ class TestTokens:
         assert seen == {("hub", "Bearer hf_secret"), ("storage", None)}
         assert "hf_secret" not in user.log
 
+    def test_a_token_file_may_be_utf16(self, user, hub):
+        (user.home / "key").write_text("hf_secret\r\n", encoding="utf-16")
+        user.env["HF_TOKEN_PATH"] = "~/key"
+        user.pull()
+        assert hub.requests[0].headers["Authorization"] == "Bearer hf_secret"
+
+    def test_the_token_stays_behind_when_one_hub_redirects_to_another(self, user, hub):
+        user.env["HF_TOKEN"] = "hf_secret"
+        hub.is_mirror = True
+        with contextlib.closing(MockHub()) as other:
+            other.publish(hub.commits[user.commit])
+            for name, method in itertools.product(MODEL, ("HEAD", "GET")):
+                moved = {"Location": f"{other.url}/{REPO}/resolve/{user.commit}/{name}"}
+                hub.faults.append(Fault(method, name, status=308, headers=moved))
+            assert contents(user.pull()) == MODEL
+        assert {r.headers.get("Authorization") for r in hub.requests} == {"Bearer hf_secret"}
+        assert {r.headers.get("Authorization") for r in other.requests} == {None}
+
     def test_a_token_cannot_add_a_header(self, user, hub):
         user.env["HF_TOKEN"] = "hf_secret\r\nX-Extra: 1"
         assert "HF_TOKEN must hold one access token" in user.fail()
@@ -267,6 +329,9 @@ class TestErrors:
             (401, {"X-Error-Code": "GatedRepo"}, 1, "gated. Accept its terms at"),
             (401, {}, 1, "HTTP 401. If the name is right, set HF_TOKEN"),
             (403, {}, 1, "HTTP 403"),
+            (403, {"X-Error-Message": "It is disabled."}, 1, 'HTTP 403 ("It is disabled.")'),
+            (429, {"RateLimit": '"resolvers";r=0;t=280'}, 1, "Try again in 281 s"),
+            (429, NOW | {"RateLimit": '"resolvers";r=9;t=280'}, 5, "(5 attempts)"),
             (429, NOW, 5, "too many requests (5 attempts)"),
             (429, {"Retry-After": "3600"}, 1, "Try again in 3600 s"),
             (503, NOW, 5, "HTTP 503 (5 attempts)"),
@@ -282,6 +347,22 @@ class TestErrors:
         assert REPO in error and text in error
         assert len(hub.requests) == attempts
         assert not user.cache.exists()
+
+    @pytest.mark.parametrize("status", [401, 403, 404, 429, 500])
+    def test_a_storage_host_that_fails_half_way_is_named(self, user, hub, status):
+        hub.faults.append(Fault("GET", WEIGHTS, times=1, send_only=1000, headers=NOW))
+        hub.faults.append(Fault("GET", WEIGHTS, status=status, headers=NOW))
+        error = user.fail()
+        assert f"{WEIGHTS}: {hub.storage_url} answered HTTP {status}" in error
+        assert "HF_TOKEN" not in error and not (user.repo / "refs").exists()
+        hub.faults.clear()
+        assert contents(user.pull()) == MODEL
+        assert hub.downloads(WEIGHTS)[-1].headers["Range"] == "bytes=1000-"
+
+    def test_a_file_that_only_its_storage_lacks_is_not_taken_for_absent(self, user, hub):
+        hub.faults.append(Fault("HEAD", WEIGHTS, times=1, headers={"X-Linked-Size": None}))
+        hub.faults.append(Fault("HEAD", WEIGHTS, times=1, status=404))
+        assert f"{hub.storage_url} answered HTTP 404" in user.fail()
 
     def test_passing_faults_are_retried(self, user, hub):
         hub.faults.append(Fault("HEAD", "tokenizer.json", times=2, status=429, headers=NOW))

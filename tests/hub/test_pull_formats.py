@@ -115,6 +115,14 @@ class TestGgufOnTheHub:
         hub.faults.append(Fault("GET", LISTING, body=body))
         assert "unusable list of files" in user.fail(f"{REPO}:Q6_K")
 
+    def test_a_listing_may_have_32_mib(self, user, hub):
+        listing = {"sha": hub.publish(GGUFS), "siblings": [{"rfilename": Q4[0]}]}
+        for size in (32 << 20) + 1, 32 << 20:
+            body = json.dumps(listing).encode().ljust(size)
+            hub.faults.append(Fault("GET", LISTING, times=1, body=body))
+        assert "over the limit of 32.0 MiB" in user.fail(f"{REPO}:Q4_K_M")
+        assert user.pull(f"{REPO}:Q4_K_M").name == Q4[0]
+
     def test_a_listed_name_cannot_leave_the_snapshot(self, user, hub):
         hub.publish(named("../../out.Q6_K.gguf"))
         assert "no GGUF model" in user.fail(f"{REPO}:Q6_K")
