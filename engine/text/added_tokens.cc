@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/check.h"
+#include "engine/base/status.h"
 #include "engine/text/pattern.h"
 #include "engine/text/utf8.h"
 
@@ -94,8 +95,7 @@ const AddedTokenMatcher::Entry* AddedTokenMatcher::LongestAt(MaskedView input, s
 
 // As in `tokenizers`, the search goes on from the end of a name even where rstrip has swallowed
 // more, so a token made of spaces can be found in them again.
-std::vector<AddedTokenMatcher::Segment> AddedTokenMatcher::Split(MaskedView input) const {
-  std::vector<Segment> segments;
+absl::Status AddedTokenMatcher::Split(MaskedView input, Sink sink) const {
   size_t done = 0;
   size_t spaces_end = 0;  // Remembered, so that rstrip reads a run of spaces once.
   for (size_t at = 0; (at = NextCandidate(input.text, at)) < input.text.size();) {
@@ -110,11 +110,10 @@ std::vector<AddedTokenMatcher::Segment> AddedTokenMatcher::Split(MaskedView inpu
     if (entry->token.single_word && TouchesWord(input.text, begin, end)) continue;
     if (entry->token.lstrip) begin = std::max(done, SkipSpacesBackward(input.text, begin, done));
     if (entry->token.rstrip) end = spaces_end = SkipSpaces(input.text, std::max(end, spaces_end));
-    if (begin < end) segments.push_back({input.Slice(done, std::max(done, begin)), entry->id});
+    if (begin < end) RETURN_IF_ERROR(sink(input.Slice(done, std::max(done, begin)), entry->id));
     done = end;
   }
-  segments.push_back({input.Slice(done, input.text.size()), std::nullopt});
-  return segments;
+  return sink(input.Slice(done, input.text.size()), std::nullopt);
 }
 
 }  // namespace sluice

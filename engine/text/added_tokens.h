@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "engine/base/token.h"
 #include "engine/text/masked_text.h"
 #include "engine/text/tokenizer_spec.h"
@@ -17,16 +19,13 @@ namespace sluice {
 // name overlaps plain text is not found. Thread-safe once built.
 class AddedTokenMatcher {
  public:
-  // Text without added tokens, which may be empty, and the token after it. The last has no token.
-  struct Segment {
-    MaskedView text;
-    std::optional<TokenId> token;
-  };
+  // Takes text without added tokens, which may be empty, and the token after it. The last has none.
+  using Sink = absl::FunctionRef<absl::Status(MaskedView text, std::optional<TokenId> token)>;
 
   void Add(const AddedToken& token, TokenId id);
 
-  // `input` must be valid UTF-8.
-  std::vector<Segment> Split(MaskedView input) const;
+  // `input` must be valid UTF-8. Stops at the first error of `sink`.
+  absl::Status Split(MaskedView input, Sink sink) const;
 
  private:
   struct Entry {

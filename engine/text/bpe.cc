@@ -31,7 +31,10 @@ absl::StatusOr<Bpe> Bpe::Create(const BpeSpec& spec, const Vocabulary& vocabular
   bpe.byte_level_ = spec.byte_level;
   RETURN_IF_ERROR(bpe.IndexBytes(spec));
   RETURN_IF_ERROR(bpe.IndexMerges(spec.merges));
-  bpe.IndexJoins(spec);
+  // If spellings share an id, a token's spelling does not tell what was merged into it.
+  const bool repeats_ids = HasRepeats(spec.ids, vocabulary.size());
+  bpe.IndexJoins(spec, repeats_ids);
+  if (!repeats_ids) bpe.IndexLengths(spec.spellings);
   bpe.cuts_at_word_starts_ = bpe.NothingMergesOverWordStarts(spec.merges);
   return bpe;
 }
@@ -73,8 +76,8 @@ absl::Status Bpe::IndexMerges(const StringList& merges) {
 
 // A merge joins the last byte of its left part to the first of its right. Where spellings do not
 // tell which bytes those are, any two count as joined.
-void Bpe::IndexJoins(const BpeSpec& spec) {
-  bool unclear = HasRepeats(spec.ids, vocabulary_->size());
+void Bpe::IndexJoins(const BpeSpec& spec, bool repeats_ids) {
+  bool unclear = repeats_ids;
   for (size_t i = 0; i < spec.merges.size() && !unclear; i += 2) {
     const std::string_view left = spec.merges[i];
     const std::string_view right = spec.merges[i + 1];
@@ -96,6 +99,25 @@ void Bpe::IndexJoins(const BpeSpec& spec) {
     }
   }
   if (unclear) joins_.set();
+}
+
+void Bpe::IndexLengths(const StringList& spellings) {
+  for (size_t i = 0; i < spellings.size(); ++i) {
+    const std::string_view spelling = spellings[i];
+    const size_t extra = byte_level_ ? std::ranges::count_if(spelling, IsUtf8Continuation) : 0;
+    longest_token_ = std::max(longest_token_, spelling.size() - extra);
+  }
+  for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
+    always_spelled_[byte] = Allows(byte_ids_[byte], /*allow_special=*/false);
+  }
+  // A character falls back on all of its bytes or on none.
+  if (!byte_level_ && std::ranges::count(always_spelled_, false) > 0) always_spelled_.fill(false);
+}
+
+size_t Bpe::FewestTokens(std::string_view word) const {
+  const size_t spelled =
+      std::ranges::count_if(word, [&](uint8_t byte) { return always_spelled_[byte]; });
+  return spelled / longest_token_;
 }
 
 bool Bpe::HasAllBytes() const {

@@ -30,6 +30,9 @@ class Bpe {
   // if there is none.
   size_t Merge(std::string_view word, bool allow_special, TokenId* tokens) const;
 
+  // A lower bound on what Merge returns, at a small part of its cost.
+  size_t FewestTokens(std::string_view word) const;
+
   // Whether the text up to one byte and the text from the next can be merged apart.
   bool NothingMergesOver(uint8_t left, uint8_t right) const { return !joins_[left << 8 | right]; }
 
@@ -41,7 +44,8 @@ class Bpe {
 
   absl::Status IndexBytes(const BpeSpec& spec);
   absl::Status IndexMerges(const StringList& merges);
-  void IndexJoins(const BpeSpec& spec);
+  void IndexJoins(const BpeSpec& spec, bool repeats_ids);
+  void IndexLengths(const StringList& spellings);
   bool HasAllBytes() const;
   bool NothingMergesOverWordStarts(const StringList& merges) const;
   bool Allows(std::optional<TokenId> id, bool allow_special) const;
@@ -52,6 +56,8 @@ class Bpe {
   std::array<std::optional<TokenId>, 128> ascii_ids_;  // As characters.
   MergeTable merges_;
   std::bitset<256 * 256> joins_;
+  std::array<bool, 256> always_spelled_{};  // The bytes that are never dropped or fused.
+  size_t longest_token_ = 1;                // The most of those that one token can stand for.
   std::optional<TokenId> unknown_id_;
   bool fuse_unknown_ = false;
   bool ignore_merges_ = false;

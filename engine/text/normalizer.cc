@@ -89,7 +89,7 @@ void Compose(std::vector<Character>& characters) {
 MaskedText AddSpaceMarks(MaskedView input, const NormalizerSpec& spec) {
   MaskedText output;
   if (spec.prepend_mark && !input.text.empty()) {
-    output = {std::string(kSpaceMark), std::string(kSpaceMark.size(), 0)};
+    output = {std::string(kSpaceMark), std::string(kSpaceMark.size(), input.mask[0])};
   }
   // The mask changes seldom, so it is made a run at a time.
   for (size_t at = 0; at < input.text.size();) {
@@ -172,8 +172,8 @@ MaskedText Normalize(MaskedView input, NormalForm form) {
 }
 
 MaskedText Normalize(MaskedView input, const NormalizerSpec& spec) {
-  MaskedText output = spec.form ? Normalize(input, *spec.form)
-                                : MaskedText{std::string(input.text), std::string(input.mask)};
+  if (!spec.form) return AddSpaceMarks(input, spec);
+  MaskedText output = Normalize(input, *spec.form);
   if (spec.prepend_mark || spec.mark_spaces) return AddSpaceMarks(output.view(), spec);
   return output;
 }

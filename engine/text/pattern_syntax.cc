@@ -133,11 +133,18 @@ class Translator {
       case 'W':  // Outside brackets, Oniguruma also counts Latin-1's superscripts and fractions.
         return Class(WordMembers() + (class_depth_ > 0 ? "" : "²³¹¼½¾"), negated, escape);
       case 'u':
-        output_ += Message("\\x{", Take(4), "}");
-        return absl::OkStatus();
+        return CodeEscape(Take(4));
       default:
         return Refuse(escape);
     }
+  }
+
+  absl::Status CodeEscape(std::string_view digits) {
+    if (std::ranges::count_if(digits, absl::ascii_isxdigit) != 4) {
+      return Refuse(Message("\\u", digits));
+    }
+    output_ += Message("\\x{", digits, "}");
+    return absl::OkStatus();
   }
 
   // Without braces, \x80 and above are bytes to Oniguruma and characters to PCRE2.

@@ -94,15 +94,7 @@ absl::StatusOr<PreTokenizer> PreTokenizer::Create(std::span<const PreTokenizerSt
   return result;
 }
 
-absl::Status PreTokenizer::Split(std::string_view text, WordSink sink, bool starts_input) const {
-  const auto one_by_one = [&](const Words& words) {
-    for (size_t i = 0; i < words.size(); ++i) sink(words[i]);
-  };
-  return SplitInBatches(text, one_by_one, starts_input);
-}
-
-absl::Status PreTokenizer::SplitInBatches(std::string_view text, WordsSink sink,
-                                          bool starts_input) const {
+absl::Status PreTokenizer::Split(std::string_view text, WordsSink sink, bool starts_input) const {
   return text.empty() ? absl::OkStatus() : RunStep(0, {text, starts_input}, sink);
 }
 

@@ -5,7 +5,6 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/text/pattern.h"
 #include "engine/text/tokenizer_spec.h"
@@ -16,16 +15,11 @@ namespace sluice {
 // Cuts text into the words that BPE works within. Immutable and thread-safe.
 class PreTokenizer {
  public:
-  using WordSink = absl::FunctionRef<void(std::string_view)>;
-
   static absl::StatusOr<PreTokenizer> Create(std::span<const PreTokenizerStep> steps);
 
-  // Gives `sink` the raw bytes of each word of `text`, which must be valid UTF-8, in order.
+  // Gives `sink` the raw bytes of the words of `text`, which must be valid UTF-8, in order.
   // `starts_input` says that nothing, not even an added token, came before it.
-  absl::Status Split(std::string_view text, WordSink sink, bool starts_input = true) const;
-
-  // The same, but several words at a time where it can.
-  absl::Status SplitInBatches(std::string_view text, WordsSink sink, bool starts_input) const;
+  absl::Status Split(std::string_view text, WordsSink sink, bool starts_input) const;
 
  private:
   struct Step {

@@ -53,42 +53,51 @@ struct Tokenizer::Pipeline {
         prefix(spec.prefix),
         suffix(spec.suffix),
         drops_first_space(spec.decoder.drops_first_space) {
-    for (const AddedToken& token : spec.added_tokens) {
-      (token.normalized ? normalized_tokens : raw_tokens)
-          .Add(token, *vocabulary.Find(token.content));
+    for (AddedToken token : spec.added_tokens) {
+      const TokenId id = *vocabulary.Find(token.content);
+      token.special = vocabulary.IsSpecial(id);  // Another entry may have the same id.
+      (token.normalized ? normalized_tokens : raw_tokens).Add(token, id);
     }
   }
 
-  absl::StatusOr<std::vector<TokenId>> Encode(MaskedView input, bool add_special_tokens) const {
+  absl::StatusOr<std::vector<TokenId>> Encode(MaskedView input, bool add_special_tokens,
+                                              size_t most_tokens) const {
     if (input.text.size() > kMaxEncodedTextBytes) {
       return InvalidArgument("a text of ", input.text.size(),
                              " bytes exceeds the tokenizer's limit of ", kMaxEncodedTextBytes);
     }
     RETURN_IF_ERROR(ValidateUtf8(input.text));
     std::unique_ptr<WordCache> cache = caches.Take();
-    WordEncoder encoder(*bpe, *cache, input.text.size());
+    WordEncoder encoder(*bpe, *cache, input.text.size(), most_tokens);
     if (add_special_tokens) encoder.AddTokens(prefix);
+    const absl::Status status = EncodeRaw(input, encoder);
+    if (add_special_tokens) encoder.AddTokens(suffix);
+    caches.GiveBack(std::move(cache));
+    RETURN_IF_ERROR(status);
+    RETURN_IF_ERROR(encoder.CheckCount());
+    return std::move(encoder).Finish();
+  }
+
+  absl::Status EncodeRaw(MaskedView input, WordEncoder& encoder) const {
+    const bool normalizes = normalizer.form || normalizer.prepend_mark || normalizer.mark_spaces;
     bool starts_input = true;
-    for (const auto& [text, token] : raw_tokens.Split(input)) {
-      RETURN_IF_ERROR(EncodeNormalized(Normalize(text, normalizer).view(),
+    return raw_tokens.Split(input, [&](MaskedView text, std::optional<TokenId> token) {
+      RETURN_IF_ERROR(EncodeNormalized(normalizes ? Normalize(text, normalizer).view() : text,
                                        std::exchange(starts_input, false), encoder));
       if (token) encoder.AddToken(*token);
-    }
-    if (add_special_tokens) encoder.AddTokens(suffix);
-    std::vector<TokenId> ids = std::move(encoder).Finish();
-    caches.GiveBack(std::move(cache));
-    return ids;
+      return absl::OkStatus();
+    });
   }
 
   absl::Status EncodeNormalized(MaskedView input, bool starts_input, WordEncoder& encoder) const {
-    for (const auto& [text, token] : normalized_tokens.Split(input)) {
+    return normalized_tokens.Split(input, [&](MaskedView text, std::optional<TokenId> token) {
       encoder.set_allow_special(!text.HasPlain());
-      RETURN_IF_ERROR(pre_tokenizer.SplitInBatches(
+      RETURN_IF_ERROR(pre_tokenizer.Split(
           text.text, [&](const Words& words) { encoder.AddWords(words); },
           std::exchange(starts_input, false)));
       if (token) encoder.AddToken(*token);
-    }
-    return absl::OkStatus();
+      return encoder.CheckCount();
+    });
   }
 
   Vocabulary vocabulary;
@@ -122,11 +131,13 @@ Tokenizer::Tokenizer(std::unique_ptr<const Pipeline> pipeline) : pipeline_(std::
 Tokenizer::~Tokenizer() = default;
 
 absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text,
-                                                       bool add_special_tokens) const {
-  return pipeline_->Encode({text, std::string(text.size(), 0)}, add_special_tokens);
+                                                       bool add_special_tokens,
+                                                       size_t most_tokens) const {
+  return pipeline_->Encode({text, std::string(text.size(), 0)}, add_special_tokens, most_tokens);
 }
 
-absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(const MarkedText& text) const {
+absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(const MarkedText& text,
+                                                       size_t most_tokens) const {
   std::string mask(text.text.size(), 0);
   for (const auto& [begin, end] : text.plain) {
     if (begin > end || end > mask.size()) {
@@ -135,7 +146,7 @@ absl::StatusOr<std::vector<TokenId>> Tokenizer::Encode(const MarkedText& text) c
     }
     std::fill(mask.data() + begin, mask.data() + end, MaskedView::kPlain);
   }
-  return pipeline_->Encode({text.text, mask}, /*add_special_tokens=*/false);
+  return pipeline_->Encode({text.text, mask}, /*add_special_tokens=*/false, most_tokens);
 }
 
 std::string Tokenizer::Decode(std::span<const TokenId> ids, bool skip_special_tokens) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -24,12 +26,15 @@ class Tokenizer {
   ~Tokenizer();
 
   // Names of special tokens in `text` become those tokens. `add_special_tokens` adds what the
-  // post-processor asks for, such as a BOS. Text that is not UTF-8 is an error.
-  absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens) const;
+  // post-processor asks for, such as a BOS. Text that is not UTF-8 is an error. A text of more than
+  // `most_tokens` is OutOfRange, which nothing else is, and the rest of it is not merged.
+  absl::StatusOr<std::vector<TokenId>> Encode(std::string_view text, bool add_special_tokens,
+                                              size_t most_tokens = SIZE_MAX) const;
 
   // For a rendered chat: adds nothing, and no byte of a plain range helps to spell a special
   // token. The ranges' edges do not otherwise affect the ids.
-  absl::StatusOr<std::vector<TokenId>> Encode(const MarkedText& text) const;
+  absl::StatusOr<std::vector<TokenId>> Encode(const MarkedText& text,
+                                              size_t most_tokens = SIZE_MAX) const;
 
   // Valid UTF-8: broken sequences become U+FFFD. Ids beyond the tokenizer decode to nothing.
   std::string Decode(std::span<const TokenId> ids, bool skip_special_tokens) const;

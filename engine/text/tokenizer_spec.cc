@@ -17,6 +17,10 @@ namespace {
 
 // Each step is a level of recursion when text is split.
 constexpr size_t kMaxPreTokenizerSteps = 64;
+// A text is compared with this many bytes of a name at each of its positions.
+constexpr size_t kMaxAddedTokenBytes = 1024;
+// What the post-processor puts around a text. Its pieces can repeat a list of any length.
+constexpr size_t kMaxFramingTokens = 256;
 
 absl::Status Unsupported(std::string_view what, std::string_view supported) {
   return absl::UnimplementedError(Message(what, " is not supported; supported: ", supported));
@@ -110,6 +114,10 @@ absl::Status ParseAddedTokens(const Json& list, TokenizerSpec& spec) {
     token.name = token.content;
     if (token.normalized) {
       token.name = Normalize({token.name, std::string(token.name.size(), 0)}, spec.normalizer).text;
+    }
+    if (token.name.size() > kMaxAddedTokenBytes) {
+      return InvalidArgument("a token of ", token.name.size(), " bytes exceeds the limit of ",
+                             kMaxAddedTokenBytes);
     }
     if (!token.content.empty()) spec.added_tokens.push_back(std::move(token));
   }
@@ -255,6 +263,9 @@ absl::Status ParseTemplate(const Json& processor, TokenizerSpec& spec) {
       ++texts;
     } else {
       RETURN_IF_ERROR(AppendTemplateIds(processor, piece, texts == 0 ? spec.prefix : spec.suffix));
+    }
+    if (std::max(pieces->size() - 1, spec.prefix.size() + spec.suffix.size()) > kMaxFramingTokens) {
+      return InvalidArgument("single adds more than the limit of ", kMaxFramingTokens, " tokens");
     }
   }
   if (texts != 1) return InvalidArgument("single must hold the text once, not ", texts, " times");

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "engine/base/status.h"
 #include "engine/text/byte_scan.h"
 #include "engine/text/piece_alphabet.h"
 
@@ -64,6 +65,7 @@ inline TokenId* WordEncoder::RoomFor(size_t count) {
 
 // The first loop asks memory for every word's line, so that the second seldom waits for one.
 void WordEncoder::LookUp(const Words& words, Extent extent) {
+  if (has_too_many()) return;
   std::array<WordCache::Key, Words::kMost> keys;
   std::array<const WordCache::Line*, Words::kMost> lines;
   const Words batch = words;  // A copy, which the stores below cannot alias.
@@ -89,6 +91,7 @@ void WordEncoder::LookUp(const Words& words, Extent extent) {
     AddTokens(place.TokensOf(batch[i], variant));
     if (count_ > first) continue;
     Compute(batch, i, extent);
+    if (has_too_many()) return;  // The word may be unfinished, and must not be remembered.
     const std::span<const TokenId> tokens(tokens_.data() + first, count_ - first);
     if (!cache_.Remember(keys[i], tokens)) place.Remember(batch[i], variant, tokens);
   }
@@ -99,6 +102,10 @@ void WordEncoder::Compute(const Words& words, size_t index, Extent extent) {
   if (extent == kWhole) {
     if (const auto whole = bpe_.FindWhole(word, allow_special_)) return AddToken(*whole);
     if (AddParts(words, index)) return;
+  }
+  if (word.size() > most_tokens_ && bpe_.FewestTokens(word) > most_tokens_) {
+    skipped_a_word_ = true;
+    return;
   }
   count_ += bpe_.Merge(word, allow_special_, RoomFor(word.size()));
 }
@@ -145,6 +152,11 @@ void WordEncoder::AddWords(const Words& words) {
 void WordEncoder::AddToken(TokenId id) {
   *RoomFor(1) = id;
   ++count_;
+}
+
+absl::Status WordEncoder::CheckCount() const {
+  if (!has_too_many()) return absl::OkStatus();
+  return absl::OutOfRangeError(Message("the text has more than ", most_tokens_, " tokens"));
 }
 
 std::vector<TokenId> WordEncoder::Finish() && {

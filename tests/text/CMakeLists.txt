@@ -1,7 +1,9 @@
 sluice_test(text
-  SOURCES corpus.cc fast_paths_test.cc gguf_text_test.cc parity.cc parity_test.cc sentencepiece_test.cc
-          streaming_test.cc tokenizer_test.cc
+  SOURCES corpus.cc fast_paths_test.cc gguf_text_test.cc limits_test.cc parity.cc parity_test.cc
+          sentencepiece_test.cc streaming_test.cc tokenizer_test.cc
   LIBRARIES sluice_checkpoint sluice_text)
+
+sluice_fuzzer(tokenizer RUNS 4000 SOURCES tokenizer_fuzzer.cc LIBRARIES sluice_text)
 
 # For scripts/benchmark_tokenizer.py.
 add_executable(encode_speed EXCLUDE_FROM_ALL encode_speed.cc)

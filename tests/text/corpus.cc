@@ -65,6 +65,12 @@ std::string AllCharacters(std::string_view before, std::string_view after) {
   return text;
 }
 
+std::string Repeat(std::string_view text, size_t times) {
+  std::string repeated;
+  for (size_t i = 0; i < times; ++i) repeated += text;
+  return repeated;
+}
+
 const Json& Expected() {
   static const Json kExpected = FixtureJson("expected");
   return kExpected;

@@ -50,6 +50,8 @@ std::vector<std::string> CorpusChunk(uint64_t seed);
 // Every Unicode scalar value in order, each between `before` and `after`.
 std::string AllCharacters(std::string_view before = "", std::string_view after = "");
 
+std::string Repeat(std::string_view text, size_t times);
+
 // What `tokenizers` gave.
 const Json& Expected();
 

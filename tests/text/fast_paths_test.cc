@@ -9,6 +9,7 @@
 #include "engine/text/pre_tokenizer.h"
 #include "engine/text/word_scanner.h"
 #include "tests/text/corpus.h"
+#include "tests/text/words_of.h"
 
 namespace sluice::test {
 namespace {
@@ -18,12 +19,6 @@ std::string RandomText(Random& random, const List& parts, size_t most) {
   std::string text;
   for (size_t left = 1 + random.Below(most); left > 0; --left) text += random.Pick(parts);
   return text;
-}
-
-std::vector<std::string> Words(const PreTokenizer& steps, std::string_view text) {
-  std::vector<std::string> words;
-  EXPECT_TRUE(steps.Split(text, [&](std::string_view word) { words.emplace_back(word); }).ok());
-  return words;
 }
 
 TEST(WordScanner, CutsWhereItsPatternDoes) {
@@ -42,7 +37,7 @@ TEST(WordScanner, CutsWhereItsPatternDoes) {
     Random random(1);
     for (int i = 0; i < 20000; ++i) {
       const std::string text = RandomText(random, parts, i % 10 == 0 ? 120 : 12);
-      ASSERT_EQ(Words(by_scanner, text), Words(by_pattern, text)) << pattern;
+      ASSERT_EQ(WordsOf(by_scanner, text), WordsOf(by_pattern, text)) << pattern;
     }
   }
 }

@@ -14,6 +14,7 @@
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_files.h"
 #include "tests/text/corpus.h"
+#include "tests/text/words_of.h"
 
 namespace sluice::test {
 namespace {
@@ -101,7 +102,7 @@ TEST(PreTokenizer, CutsTheSameWords) {
     Digest digest;
     for (int seed = 0; seed < expected["chunks"]; ++seed) {
       for (const std::string& text : CorpusChunk(seed)) {
-        ASSERT_OK(steps.Split(text, [&](std::string_view word) { digest.Add(SpellBytes(word)); }));
+        for (const std::string& word : WordsOf(steps, text)) digest.Add(SpellBytes(word));
       }
     }
     EXPECT_EQ(digest.Hex(), expected["words"].get<std::string>());
@@ -113,7 +114,7 @@ TEST(PreTokenizer, KnowsTheSameDigitsInAllOfUnicode) {
   digits.resize(1);
   ASSERT_OK_AND_ASSIGN(const auto steps, PreTokenizer::Create(digits));
   Digest digest;
-  ASSERT_OK(steps.Split(AllCharacters(), [&](std::string_view word) { digest.Add(word); }));
+  for (const std::string& word : WordsOf(steps, AllCharacters())) digest.Add(word);
   EXPECT_EQ(digest.Hex(), Expected().at("digits").get<std::string>());
 }
 
@@ -124,7 +125,7 @@ TEST(Pattern, ClassesHoldTheSameCharactersInAllOfUnicode) {
     const PreTokenizerStep remove = {.pattern = pattern + "+", .behavior = SplitBehavior::kRemoved};
     ASSERT_OK_AND_ASSIGN(const auto steps, PreTokenizer::Create({&remove, 1}));
     std::string unmatched;
-    ASSERT_OK(steps.Split(all, [&](std::string_view word) { unmatched += word; }));
+    for (const std::string& word : WordsOf(steps, all)) unmatched += word;
     Digest digest;
     digest.Add(unmatched);
     EXPECT_EQ(digest.Hex(), expected.get<std::string>()) << pattern;

@@ -80,16 +80,6 @@ TEST(PieceTokenizerJson, NamesWhatItRefuses) {
   }
 }
 
-// At this size quadratic time would run into the test's time limit.
-TEST(PieceTokenizerJson, EncodesAMegabyteAsOneWord) {
-  const auto tokenizer = LoadTokenizer(Changed("phrases.json", Json::object()));
-  for (const std::string_view unit : {" ", "the ferry ", "🦤"}) {
-    std::string text;
-    while (text.size() < 1 << 20) text += unit;
-    EXPECT_TRUE(tokenizer->Decode(tokenizer->Encode(text, true).value(), true) == text) << unit;
-  }
-}
-
 TEST(TokenizerModel, EqualsSentencePiece) {
   ASSERT_OK_AND_ASSIGN(const TextFiles files, ReadBeside(Json::object()));
   ExpectRoundTrips(files.tokenizer_json, ExpectedOfPieces()["trained"]["round_trips"],

@@ -40,12 +40,6 @@ std::vector<TokenId> EncodeMarked(const Json& file, const MarkedText& text) {
   return LoadTokenizer(file)->Encode(text).value();
 }
 
-std::string Repeat(std::string_view text, size_t times) {
-  std::string repeated;
-  for (size_t i = 0; i < times; ++i) repeated += text;
-  return repeated;
-}
-
 TEST(Tokenizer, DescribesItsTokens) {
   const auto tokenizer = LoadTokenizer(TinyFile());
   EXPECT_EQ(tokenizer->size(), 10);
@@ -75,6 +69,11 @@ TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
   EXPECT_THAT(tokenizer->Encode(MarkedText{"a\xE2\x82", {}}), FailsWith("0xE2 at offset 1"));
 }
 
+TEST(Tokenizer, BytesThatGiveNoTokenDoNotCountTowardTheMost) {
+  const std::string text = "a" + std::string(1000, 'x') + "b";
+  EXPECT_THAT(LoadTokenizer(TinyFile())->Encode(text, false, 1).value(), ElementsAre(6));
+}
+
 TEST(Tokenizer, AnUnknownTokenStandsForMissingBytes) {
   Json file = TinyFileWith("/model/unk_token", R"(">")");
   EXPECT_THAT(LoadTokenizer(file)->Encode("axyb", false).value(), ElementsAre(0, 3, 3, 1));
@@ -83,25 +82,7 @@ TEST(Tokenizer, AnUnknownTokenStandsForMissingBytes) {
   EXPECT_THAT(LoadTokenizer(TinyFile())->Encode("axyb", false).value(), ElementsAre(6));
 }
 
-// At these sizes quadratic time would run into the test's time limit.
-TEST(Tokenizer, EncodesAMegabyteOfOneThing) {
-  for (const char* name : {"llama3_style", "neox_style"}) {
-    const auto tokenizer = LoadTokenizer(FixtureJson(name));
-    for (const std::string_view unit : {" ", "\n", "the", "7", "鱻", "<|"}) {
-      const std::string text = Repeat(unit, (1 << 20) / unit.size()) + "x";
-      ASSERT_OK_AND_ASSIGN(const auto ids, tokenizer->Encode(text, false));
-      EXPECT_TRUE(tokenizer->Decode(ids, false) == text) << name << " on " << unit;
-    }
-  }
-}
-
-TEST(Tokenizer, SortsAMegabyteOfCombiningMarks) {
-  constexpr size_t kPairs = 1 << 18;
-  const auto tokenizer = LoadTokenizer(FixtureJson("qwen_style"));
-  ASSERT_OK_AND_ASSIGN(const auto ids, tokenizer->Encode(Repeat("\u0301\u0323", kPairs), false));
-  EXPECT_TRUE(tokenizer->Decode(ids, false) == Repeat("\u0323", kPairs) + Repeat("\u0301", kPairs));
-}
-
+// At this size quadratic time would run into the test's time limit.
 TEST(Tokenizer, StripsAMegabyteOfSpacesAroundATokenOfSpaces) {
   const auto tokenizer = LoadTokenizer(
       TinyFileWith("/added_tokens/2", R"({"content": " ", "lstrip": true, "rstrip": true})"));
@@ -156,6 +137,11 @@ TEST(MarkedText, NormalizationMakesNoSpecialToken) {
 TEST(MarkedText, TheTemplatesTokenStillStripsAMessagesSpaces) {
   EXPECT_THAT(EncodeMarked(TinyFileWith("/added_tokens/0/rstrip", "true"), {"<a>  a", {{3, 6}}}),
               ElementsAre(5, 0));
+}
+
+TEST(MarkedText, ASecondEntryDoesNotMakeASpecialTokenOrdinary) {
+  EXPECT_THAT(EncodeMarked(TinyFileWith("/added_tokens/2/content", R"("<a>")"), {"<a>", {{0, 3}}}),
+              ElementsAre(4, 3));
 }
 
 TEST(MarkedText, RefusesARangeOutsideTheText) {
@@ -230,7 +216,7 @@ TEST(TokenizerJson, AWrongTypeAnywhereLoadsOrIsRefusedByName) {
 
 TEST(Pattern, RefusesSyntaxThatPcre2WouldReadDifferently) {
   for (const std::string syntax : {R"(\h)", R"(\b)", R"(\p{Han})", R"(\p{C})", R"([\P{L}])",
-                                   "{1,3}+", "{,2}", "{2}?", "(?m)", R"(\xE9)"}) {
+                                   "{1,3}+", "{,2}", "{2}?", "(?m)", R"(\xE9)", R"(\u1}\C)"}) {
     EXPECT_THAT(Pattern::Compile("a" + syntax), FailsWith(syntax + "\" is not supported"));
   }
   EXPECT_THAT(Pattern::Compile("[a-z&&[^b]]"), FailsWith("&&"));
