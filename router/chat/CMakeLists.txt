@@ -6,4 +6,4 @@ sluice_library(chat
           jinja/printing.cc jinja/renderer.cc jinja/sequence_filters.cc jinja/string_methods.cc
           jinja/strings.cc jinja/tests.cc jinja/text.cc jinja/unicode.cc jinja/value.cc
   PUBLIC sluice_base
-  PRIVATE sluice_text PkgConfig::utf8proc)
+  PRIVATE absl::hash sluice_text PkgConfig::utf8proc)

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/base/text_file.h"
+#include "engine/text/tokenizer_config.h"
 #include "engine/text/utf8.h"
 #include "router/chat/jinja/parser.h"
 #include "router/chat/jinja/renderer.h"
@@ -36,8 +38,8 @@ bool Quotes(std::string_view source, std::string_view word) {
 absl::StatusOr<jinja::Text> Run(const Program& program, const ChatInput& input,
                                 const jinja::Dict& special_tokens) {
   ASSIGN_OR_RETURN(jinja::Dict variables, AddChatVariables(input, program.style, special_tokens));
-  absl::StatusOr<jinja::Text> text =
-      jinja::Render(program.body, std::move(variables), input.now.value_or(std::time(nullptr)));
+  absl::StatusOr<jinja::Text> text = jinja::Render(
+      program.body, std::move(variables), input.now.value_or(std::time(nullptr)), input.most_steps);
   if (text.ok()) return text;
   const bool raised = absl::IsFailedPrecondition(text.status());
   return InvalidArgument(raised ? "the chat template refuses these messages: "
@@ -60,16 +62,14 @@ void LearnToolCallStyle(Program& program, const jinja::Dict& special_tokens) {
   program.style = usual;
 }
 
-absl::StatusOr<Program> Compile(std::string_view source, const jinja::Dict& special_tokens) {
-  if (source.starts_with("\xFF\xFE") || source.starts_with("\xFE\xFF")) {
-    return InvalidArgument("the chat template is UTF-16 text; save it as UTF-8");
-  }
+absl::StatusOr<Program> Compile(std::string_view saved, const jinja::Dict& special_tokens) {
+  const absl::StatusOr<std::string> decoded = DecodeText(std::string(saved));
+  if (!decoded.ok()) return WithContext(decoded.status(), "chat template");
+  const std::string& source = *decoded;
   RETURN_IF_ERROR(WithContext(ValidateUtf8(source), "chat template"));
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
   absl::StatusOr<jinja::Body> body = jinja::Parse(source);
   if (!body.ok()) return WithContext(body.status(), "chat template");
-  Program program{.source = std::string(source), .body = *std::move(body)};
+  Program program{.source = source, .body = *std::move(body)};
   program.style.knows_developer_role = Quotes(source, "developer");
   LearnToolCallStyle(program, special_tokens);
   return program;
@@ -79,10 +79,9 @@ absl::StatusOr<Program> Compile(std::string_view source, const jinja::Dict& spec
 jinja::Dict SpecialTokens(const Json& config) {
   jinja::Dict tokens;
   for (const auto& [name, member] : config.get_ref<const Json::object_t&>()) {
-    const Json* token = member.is_object() ? FindMember(member, "content") : &member;
-    if (!name.ends_with("_token") || token == nullptr || !token->is_string()) continue;
-    tokens.Set(jinja::Value::String(name),
-               jinja::Value::String(token->get_ref<const std::string&>()));
+    const std::optional<std::string_view> token = TokenName(&member);
+    if (!name.ends_with("_token") || !token) continue;
+    tokens.Set(jinja::Value::String(name), jinja::Value::String(*token));
   }
   return tokens;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <ctime>
 #include <memory>
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/base/json.h"
+#include "engine/base/limits.h"
 #include "engine/text/marked_text.h"
 #include "router/chat/traits.h"
 
@@ -24,6 +26,7 @@ struct ChatInput {
   bool continue_final_message = false;
   std::optional<std::time_t> now;  // For templates that print the date. By default, the present.
   std::optional<std::string> reasoning_effort;  // "none" also turns enable_thinking off.
+  size_t most_steps = kMaxTemplateSteps;
 };
 
 // A model's Jinja chat template, rendered as transformers renders it. Immutable and thread-safe.

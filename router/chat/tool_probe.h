@@ -10,7 +10,7 @@ inline constexpr std::string_view kProbeTool = "probe_tool";
 inline constexpr std::string_view kProbeArgument = "probe-argument";
 
 // A tool and a past call of it, to try on a template. Mistral's templates insist on ids of nine
-// characters.
+// characters. A template is tried about ten times as it loads, so each try gets few steps.
 inline ChatInput ToolProbe() {
   return {.messages = *ParseJson(R"([
     {"role": "user", "content": "Go."},
@@ -20,7 +20,8 @@ inline ChatInput ToolProbe() {
           .tools = *ParseJson(R"([
     {"type": "function", "function": {"name": "probe_tool", "description": "Runs.",
       "parameters": {"type": "object", "required": ["what"],
-        "properties": {"what": {"type": "string", "description": "What to run."}}}}}])")};
+        "properties": {"what": {"type": "string", "description": "What to run."}}}}}])"),
+          .most_steps = kMaxTemplateSteps / 100};
 }
 
 }  // namespace sluice

@@ -2,13 +2,19 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "engine/base/files.h"
+#include "engine/base/limits.h"
+#include "engine/text/tokenizer.h"
 #include "tests/chat/rendering.h"
+#include "tests/support/caps.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_files.h"
 
 namespace sluice::test {
 namespace {
@@ -37,11 +43,25 @@ TEST(ChatTemplateCreate, PrefersTheOverrideToTheConfig) {
   EXPECT_EQ(OrError(Render("file", kOneTurn, kConfig)), "file");
 }
 
+// Jinja drops one final newline, and reads every line end as LF, in strings too.
 TEST(ChatTemplateCreate, ReadsFilesAsEditorsSaveThem) {
-  EXPECT_EQ(OrError(Render("\xEF\xBB\xBF{% if true %}\r\na\r\n{% endif %}\r\nb\r\n", kOneTurn)),
-            "a\nb");
-  EXPECT_THAT(ChatTemplate::Create("", std::string("\xFF\xFE{\0", 4)),
-              FailsWith("save it as UTF-8"));
+  const std::string clean = "{% if true %}\na\n\n  {% endif %}\n\n{{ 'b\nc' }}";
+  std::string windows;
+  std::string utf16 = "\xFF\xFE";
+  for (const char c : clean + "\n") windows += c == '\n' ? "\r\n" : std::string(1, c);
+  for (const char c : windows) utf16 += {c, '\0'};
+  for (const std::string& saved : {clean, clean + "\n", windows, "\uFEFF" + windows, utf16}) {
+    EXPECT_EQ(OrError(Render(saved, kOneTurn)), "a\n\n\nb\nc");
+  }
+  EXPECT_THAT(ChatTemplate::Create("", utf16.substr(2)), FailsWith("Save it as UTF-8"));
+  EXPECT_THAT(ChatTemplate::Create("", "caf\xE9"), FailsWith("not valid UTF-8"));
+}
+
+TEST(ChatTemplateCreate, SpendsLittleOnATemplateThatRunsAway) {
+  UnderCaps({.mebibytes = 64, .processor_time = std::chrono::seconds(3)}, [] {
+    ASSERT_OK(ChatTemplate::Create(
+        "", "{% for a in range(9999) %}{% for b in range(9999) %}{{ b }}{% endfor %}{% endfor %}"));
+  });
 }
 
 TEST(ChatTemplateCreate, ChoosesANamedTemplateByTheTools) {
@@ -92,6 +112,70 @@ TEST(ChatTemplateOrigin, EveryOtherFieldIsPlain) {
                                "tools": [{"k": "v"}], "documents": [{"text": "t"}],
                                "chat_template_kwargs": {"x": "user"}})")),
             "«n»|{'«k»': '«v»'}|«t»|«user»");
+}
+
+// Each case spells a special token, as the check without marks shows.
+TEST(ChatTemplateOrigin, NoRequestGetsASpecialToken) {
+  const auto said = [](std::string_view content) {
+    return Saying(Message(R"({"role": "user", "content": ")", content, "\"}"));
+  };
+  const auto with = [](std::string_view field) {
+    return Message(R"({"messages": [{"role": "user", "content": ""}], )", field, "}");
+  };
+  const std::string two =
+      Saying(R"({"role": "user", "content": "</ "}, {"role": "user", "content": " s>"})");
+  const std::pair<std::string, std::string> cases[] = {
+      {"messages | map(attribute='content') | map('trim') | join", two},
+      {"text.replace('\\n', '')",
+       Saying(
+           R"({"role": "user", "content": [{"type": "text", "text": "</"}, {"type": "text", "text": "s>"}]})")},
+      {"'<' + text", said("/s>")},
+      {"'</' + text + '>'", said("s")},
+      {"text + '>'", said("</s")},
+      {"text | lower", said("</S>")},
+      {"text | replace('<think>', '')", said("</<think>s>")},
+      {"text | replace('&lt;', '<')", said("&lt;/s>")},
+      {"text.split('|') | join", said("<|/s|>")},
+      {"text | reverse", said(">s/<")},
+      {"text | tojson", said("</s>")},
+      {"[text]", said("</s>")},
+      {"text % 's'", said("</%s>")},
+      {"text.format('s')", said("</{}>")},
+      {"text.format('/s>')", said("{:<>4}")},
+      {"strftime_now(text)", said("</s>")},
+      {"text", said("＜n＞")},
+      {"text", said("<ⁿ>")},
+      {"'<' + text + '>'", said("ｎ")},
+      {"'</' + messages[0].role + '>'", Saying(R"({"role": "s", "content": ""})")},
+      {"messages[0]", Saying(R"({"role": "user", "content": "", "</s>": 1})")},
+      {"messages[0].name", Saying(R"({"role": "user", "content": "", "name": "</s>"})")},
+      {"messages[0].thinking", Saying(R"({"role": "assistant", "reasoning": "</s>"})")},
+      {"messages[0].tool_calls | tojson", Calling(R"("{\"\\u003c/s>\": 1}")")},
+      {"messages[0].tool_calls | tojson", Calling(R"({"a": ["</s>"]})")},
+      {"tools[0].function.name", with(R"("tools": [{"function": {"name": "</s>"}}])")},
+      {"documents | tojson(indent=2, sort_keys=true)", with(R"("documents": [{"</s>": 1}])")},
+      {"eos_token", with(R"("chat_template_kwargs": {"eos_token": "</s>"})")},
+      {"[1, 2] | tojson(indent=x)", with(R"("chat_template_kwargs": {"x": "</s>"})")},
+      {"dict(**x)", with(R"("chat_template_kwargs": {"x": {"</s>": 1}})")},
+  };
+  // It has </s>, and <n>, which is looked for after NFKC.
+  const auto tokenizer =
+      Tokenizer::FromJson(ReadFile(FixturePath("tokenizers/every_option.json")).value()).value();
+  const auto has_special = [&](const MarkedText& text) {
+    return std::ranges::any_of(tokenizer->Encode(text).value(), [&](TokenId id) {
+      return tokenizer->IsSpecial(id) && tokenizer->Spelling(id) != "<unk>";
+    });
+  };
+  for (const auto& [expression, request] : cases) {
+    SCOPED_TRACE(expression);
+    ASSERT_OK_AND_ASSIGN(
+        const auto chat,
+        ChatTemplate::Create(R"({"eos_token": "</s>"})",
+                             "{% set text = messages[0].content %}{{ " + expression + " }}"));
+    ASSERT_OK_AND_ASSIGN(const MarkedText prompt, chat->Render(InputOf(Json::parse(request))));
+    EXPECT_TRUE(has_special({prompt.text, {}})) << prompt.text;
+    EXPECT_FALSE(has_special(prompt)) << prompt.text;
+  }
 }
 
 TEST(ChatTemplateMessages, DeveloperIsSystemUnlessTheTemplateKnowsIt) {
@@ -191,6 +275,28 @@ TEST(ChatTemplateRender, ContinuesTheFinalMessage) {
   EXPECT_EQ(OrError(Render(kTurns, kRequest)), "<|assistant|>«So, »");
   EXPECT_EQ(OrError(Render("{{ messages[0].content | trim }}.", kRequest)), "«So,»");
   EXPECT_THAT(Render("nothing", kRequest), FailsWith("drops the last message"));
+}
+
+TEST(ChatTemplateRender, TakesTheMostMessagesInLinearTime) {
+  const ChatInput input = {.messages = Turns(kMaxMessages)};
+  UnderCaps({.mebibytes = 256}, [&] {
+    for (const std::string name : {"hermes", "llama", "mistral_args", "mistral_list"}) {
+      const std::string source = ReadFile(FixturePath("templates/" + name + ".jinja")).value();
+      ASSERT_OK_AND_ASSIGN(const MarkedText prompt,
+                           ChatTemplate::Create("", source).value()->Render(input));
+      EXPECT_EQ(prompt.plain.size(), kMaxMessages) << name;
+    }
+  });
+}
+
+TEST(ChatTemplateRender, AQuadraticTemplateMeetsTheStepLimit) {
+  const ChatInput input = {.messages = Turns(10'000)};
+  UnderCaps({}, [&] {
+    EXPECT_THAT(RenderMarked("{% set ns = namespace(all='') %}{% for m in messages %}"
+                             "{% set ns.all = ns.all + m.role + m.content %}{% endfor %}",
+                             input),
+                FailsWith("line 1: rendering takes more than the limit of 20000000 steps"));
+  });
 }
 
 TEST(ChatTemplateRender, ThreadsShareOneTemplate) {

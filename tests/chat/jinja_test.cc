@@ -5,8 +5,10 @@
 #include <string>
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "router/chat/jinja/parser.h"
 #include "tests/chat/rendering.h"
+#include "tests/support/caps.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_files.h"
 
@@ -109,12 +111,43 @@ TEST(JinjaErrors, ATemplateCutAnywhereParsesOrNamesALine) {
   }
 }
 
+void ExpectRefusal(const std::string& source, const std::string& message) {
+  UnderCaps({}, [&] { EXPECT_THAT(Render(source), FailsWith(message)) << source.substr(0, 200); });
+}
+
+void ExpectLimit(const std::string& at, const std::string& past, const std::string& message) {
+  UnderCaps({}, [&] { ASSERT_OK(Render(at)) << at.substr(0, 200); });
+  ExpectRefusal(past, message);
+}
+
+// `source(size)` must render at `limit`, and be refused one above it.
+template <typename Source>
+void ExpectLimit(int limit, Source source, const std::string& message) {
+  ExpectLimit(source(limit), source(limit + 1), message);
+}
+
 TEST(JinjaLimits, SourceSize) {
-  EXPECT_THAT(Render(std::string((1 << 20) + 1, 'a')), FailsWith("limit of 1 MiB"));
-  EXPECT_THAT(Render("{{ " + std::string(257, 'a') + " }}"), FailsWith("limit of 256 bytes"));
+  ExpectLimit(
+      kMaxTemplateBytes,
+      [](int size) { return Repeat("{{s~s}}", size / 7) + Repeat("a", size % 7); },
+      "limit of 1 MiB");
+  ExpectLimit(
+      kMaxTemplateNameBytes, [](int size) { return "{{ " + Repeat("a", size) + " }}"; },
+      "limit of 256 bytes");
 }
 
 TEST(JinjaLimits, SyntaxDepth) {
+  const std::string too_deep = "limit of 200 levels";
+  ExpectLimit(
+      kMaxTemplateSyntaxDepth,
+      [](int depth) { return Repeat("{% with %}", depth) + Repeat("{% endwith %}", depth); },
+      too_deep);
+  ExpectLimit(
+      kMaxTemplateSyntaxDepth,
+      [](int depth) { return "{{ " + Repeat("[", depth) + Repeat("]", depth) + " }}"; }, too_deep);
+  ExpectLimit(
+      kMaxTemplateSyntaxDepth, [](int depth) { return "{{ 1" + Repeat("+1", depth - 1) + " }}"; },
+      too_deep);
   constexpr int kDeep = 5000;
   for (const char* opener : {"(", "[", "{1:", "-", "+", "not ", "f(", "s[", "1 if 1 else ", "1+",
                              "1 and ", "s is eq("}) {
@@ -133,6 +166,10 @@ TEST(JinjaLimits, SyntaxDepth) {
 }
 
 TEST(JinjaLimits, Recursion) {
+  // Each call is three levels deeper than the last, and there are four more.
+  const std::string macro = "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{% endif %}{% endmacro %}";
+  const std::string call = Message("{{ f(", (kMaxTemplateRecursion - 4) / 3, ") }}");
+  ExpectLimit(macro + call, macro + "{% if 1 %}" + call + "{% endif %}", "limit of 1000 levels");
   EXPECT_THAT(Render("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"),
               FailsWith("recursion is deeper than the limit of 1000 levels"));
   EXPECT_THAT(Render("{% macro f(a=f()) %}{% endmacro %}{{ f() }}"),
@@ -140,40 +177,79 @@ TEST(JinjaLimits, Recursion) {
   EXPECT_THAT(Render("{{ 'a' | map(*['map'] * 100000) }}"), FailsWith("limit of 200 arguments"));
 }
 
-// Sets `ns.x` to `next` over and over. The `if` keeps the trial renderings of Create short.
-std::string Iterating(std::string_view first, std::string_view next) {
-  return Message("{% if s %}{% set ns = namespace(x=", first, ") %}{% for i in range(100000) %}",
-                 "{% set ns.x = ", next, " %}{% endfor %}{% endif %}");
+// Sets `ns.x` to `next` over and over.
+std::string Iterating(std::string_view first, std::string_view next, int times = 100'000) {
+  return Message("{% set ns = namespace(x=", first, ") %}{% for i in range(", times, ") %}",
+                 "{% set ns.x = ", next, " %}{% endfor %}");
 }
 
 TEST(JinjaLimits, ValueDepth) {
-  EXPECT_THAT(Render(Iterating("1", "[ns.x]")), FailsWith("limit of 256 levels"));
-  EXPECT_THAT(Render(Iterating("1", "{'a': ns.x}")), FailsWith("limit of 256 levels"));
+  for (const char* next : {"[ns.x]", "{'a': ns.x}"}) {
+    ExpectLimit(
+        kMaxTemplateValueDepth,
+        [&](int depth) { return Iterating("1", next, depth) + "{{ ns.x | tojson }}"; },
+        "limit of 256 levels");
+  }
   EXPECT_EQ(OrError(Render(Iterating("1", "namespace(next=ns.x)"))), "");
 }
 
 TEST(JinjaLimits, Size) {
-  const auto too_large = FailsWith("larger than the limit of 64 MiB");
-  EXPECT_THAT(Render(Iterating("s", "ns.x + ns.x")), too_large);
-  EXPECT_THAT(Render(Iterating("[]", "[ns.x, ns.x]")), too_large);
-  EXPECT_THAT(Render("{{ s * 2 ** 62 }}"), too_large);
-  EXPECT_THAT(Render("{{ [s] * 2 ** 62 }}"), too_large);
-  EXPECT_THAT(Render("{{ (s * 10000).replace('a', s * 10000) }}"), too_large);
-  EXPECT_THAT(Render("{{ range(100000) | join(s * 10000) }}"), too_large);
-  EXPECT_THAT(Render("{% set x = s * 10000 %}{% for i in range(100000) %}{{ x }}{% endfor %}"),
-              too_large);
+  const std::string too_large = "larger than the limit of 64 MiB";
+  const std::string largest = Message("{{ 'a' * ", kMaxTemplateValueBytes, " }}");
+  ExpectLimit(largest, largest + "a", too_large);
+  ExpectRefusal(Iterating("s", "ns.x + ns.x"), too_large);
+  ExpectRefusal(Iterating("[]", "[ns.x, ns.x]"), too_large);
+  ExpectRefusal("{{ s * 2 ** 62 }}", too_large);
+  ExpectRefusal("{{ [s] * 2 ** 62 }}", too_large);
+  ExpectRefusal("{{ s.center(2 ** 62) }}", too_large);
+  ExpectRefusal("{{ (s * 10000).replace('a', s * 10000) }}", too_large);
+  ExpectRefusal("{{ range(100000) | join(s * 10000) }}", too_large);
+  ExpectRefusal("{% set x = s * 10000 %}{% for i in range(100000) %}{{ x }}{% endfor %}",
+                too_large);
+}
+
+TEST(JinjaLimits, TheRecordOfOriginsCountsTowardTheSize) {
+  ExpectRefusal(Iterating("[]", "ns.x + [(s[0] + 'x') * 30000000]"), "limit of 64 MiB");
+}
+
+TEST(JinjaLimits, AReplacedValueNoLongerCounts) {
+  EXPECT_EQ(
+      OrError(Render(
+          "{% set x = 'a' * 2 ** 20 %}{{ dict([(1, x)] * 60, a=x, **{'a': x * 60}) | length }}")),
+      "2");
 }
 
 TEST(JinjaLimits, Steps) {
-  const auto too_long = FailsWith("limit of 20000000 steps");
-  EXPECT_THAT(Render("{% set r = range(100000) if s %}{% for a in r %}{% for b in r %}{% break %}"
-                     "{% endfor %}{% endfor %}"),
-              too_long);
-  EXPECT_THAT(Render(Iterating("s * 10000", "ns.x + ''")), too_long);
-  EXPECT_THAT(Render(Iterating("s * 10000", "ns.x if 'z' not in ns.x")), too_long);
+  const std::string too_long = "limit of 20000000 steps";
+  // Besides a step for 32 bytes, a `set` here takes seven and an `if` four.
+  const std::string most = "{% set x = 'a' * " + std::to_string(32 * 99'996) + " %}" +
+                           Repeat("{% if x is string %}{% endif %}", 198) + "{% set x = 'a' * " +
+                           std::to_string(32 * 99'990) + " %}";
+  ExpectLimit(most, most + "a", too_long);
+  ExpectRefusal(
+      "{% set r = range(100000) %}{% for a in r %}{% for b in r %}{% break %}"
+      "{% endfor %}{% endfor %}",
+      too_long);
+  ExpectRefusal(Iterating("s * 10000", "ns.x + ''"), too_long);
+  ExpectRefusal(Iterating("s * 10000", "ns.x if 'z' not in ns.x"), too_long);
+}
+
+TEST(JinjaLimits, KeysThatAreAlikeTakeLinearTime) {
+  UnderCaps({.processor_time = std::chrono::seconds(10)}, [] {
+    for (const std::string keys :
+         {"['nan' | float] * 200000", "(['a'] * 200000) | map(attribute='upper')"}) {
+      ASSERT_OK(Render("{{ (" + keys + ") | unique | list | length }}"));
+    }
+  });
+  EXPECT_EQ(
+      OrError(Render("{{ (range(20) | list + [1.0, true, -0.0, 1.5]) | unique | list | length }}")),
+      "21");
 }
 
 TEST(JinjaLimits, RangesAndIntegers) {
+  ExpectLimit(
+      kMaxTemplateRangeItems, [](int size) { return Message("{{ range(", size, ") | sum }}"); },
+      "limit of 100000 items");
   EXPECT_THAT(Render("{{ range(-(2 ** 62), 2 ** 62) }}"), FailsWith("limit of 100000 items"));
   for (const std::string expression :
        {"2 ** 63", "2 ** 62 * 2", "2 ** 62 + 2 ** 62", "(-2) ** 63 // -1", "-((-2) ** 63)",

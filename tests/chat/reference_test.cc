@@ -9,6 +9,7 @@
 #include "engine/base/files.h"
 #include "engine/base/sha256.h"
 #include "tests/chat/rendering.h"
+#include "tests/support/caps.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_files.h"
 
@@ -152,15 +153,26 @@ TEST_F(PublishedTemplates, MarkAllOfTheRequestsTextPlain) {
 // Steps count bytes and items too, so quadratic work would pass the limit.
 TEST_F(PublishedTemplates, RenderTenThousandMessagesWithinTheStepLimit) {
   ChatInput input = InputWithTools();
-  input.messages = Json::array();
-  for (int i = 0; i <= 10'000; ++i) {
-    input.messages.push_back(
-        {{"role", i % 2 == 0 ? "user" : "assistant"}, {"content", Message("Turn ", i, ".")}});
-  }
-  ForEach([&](const ChatTemplate& chat, const Json& /*expected*/) {
-    ASSERT_OK_AND_ASSIGN(const MarkedText prompt, chat.Render(input));
-    EXPECT_NE(prompt.text.find("Turn 10000."), std::string::npos);
+  input.messages = Turns(10'001);
+  UnderCaps({.mebibytes = 256}, [&] {
+    ForEach([&](const ChatTemplate& chat, const Json& /*expected*/) {
+      ASSERT_OK_AND_ASSIGN(const MarkedText prompt, chat.Render(input));
+      EXPECT_NE(prompt.text.find("Turn 10000."), std::string::npos);
+    });
   });
+}
+
+// After each call it looks through all later messages.
+TEST_F(PublishedTemplates, GptOssMeetsTheStepLimitOnThousandsOfCalls) {
+  const Json round = Json::parse(R"([{"role": "user", "content": "Go."},
+    {"role": "assistant", "tool_calls": [{"function": {"name": "f"}}]},
+    {"role": "tool", "content": "Done."}])");
+  ChatInput input = {.messages = Json::array()};
+  for (int i = 0; i < 10'000; ++i) input.messages.push_back(round[i % round.size()]);
+  const std::string source =
+      ReadFile(*SharedDataPath("templates") / "openai-gpt-oss.jinja").value();
+  UnderCaps(
+      {}, [&] { EXPECT_THAT(RenderMarked(source, input), FailsWith("limit of 20000000 steps")); });
 }
 
 }  // namespace

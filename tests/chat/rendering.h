@@ -24,6 +24,17 @@ inline ChatInput InputWithVariables(const Json& variables) {
           .extra_variables = variables};
 }
 
+// The user's and the assistant's by turns, each saying "Turn N.".
+inline Json Turns(size_t count) {
+  Json messages = Json::array();
+  for (size_t i = 0; i < count; ++i) {
+    Json& message = messages.emplace_back();
+    message["role"] = i % 2 == 0 ? "user" : "assistant";
+    message["content"] = "Turn " + std::to_string(i) + ".";
+  }
+  return messages;
+}
+
 // The prompt, with each plain range between « and ».
 inline absl::StatusOr<std::string> RenderMarked(std::string_view source, const ChatInput& input,
                                                 std::string_view config = "") {

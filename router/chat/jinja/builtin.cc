@@ -60,7 +60,7 @@ absl::Status MatchArguments(const Builtin& builtin, const Arguments& arguments, 
   return absl::OkStatus();
 }
 
-size_t StringBytes(const Value& value) { return value.is_string() ? value.text().size() : 0; }
+size_t StringBytes(const Value& value) { return value.is_string() ? value.text().weight() : 0; }
 
 }  // namespace
 

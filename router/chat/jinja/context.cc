@@ -13,8 +13,8 @@ Result Object::Invoke(const Arguments& /*arguments*/, Context& /*context*/) {
   return Value::Reference(*this).Unsupported("is not callable");
 }
 
-absl::Status Context::OutOfSteps() {
-  return InvalidArgument("rendering takes more than the limit of ", kMaxTemplateSteps, " steps");
+absl::Status Context::OutOfSteps() const {
+  return InvalidArgument("rendering takes more than the limit of ", most_steps_, " steps");
 }
 
 absl::Status CheckExtent(Extent extent) {

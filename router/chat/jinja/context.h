@@ -38,14 +38,14 @@ class Object {
 // What one rendering has used of its limits, and the objects that it has made.
 class Context {
  public:
-  explicit Context(std::time_t now) : now_(now) {}
+  Context(std::time_t now, size_t most_steps) : now_(now), most_steps_(most_steps) {}
 
   std::time_t now() const { return now_; }
 
-  // Each fails once kMaxTemplateSteps have been spent in all.
+  // Each fails once `most_steps` have been spent in all.
   absl::Status Spend(size_t steps) {
     steps_ += steps;
-    return steps_ <= kMaxTemplateSteps ? absl::OkStatus() : OutOfSteps();
+    return steps_ <= most_steps_ ? absl::OkStatus() : OutOfSteps();
   }
   absl::Status SpendBytes(size_t bytes) { return Spend(1 + bytes / kBytesPerStep); }
   // For work that reads or writes all of `value`.
@@ -61,9 +61,10 @@ class Context {
   }
 
  private:
-  static absl::Status OutOfSteps();
+  absl::Status OutOfSteps() const;
 
   std::time_t now_;
+  size_t most_steps_;
   size_t steps_ = 0;
   std::vector<std::unique_ptr<Object>> objects_;
 };

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "engine/base/limits.h"
 #include "engine/base/status.h"
+#include "engine/base/text_file.h"
 #include "router/chat/jinja/unicode.h"
 
 namespace sluice::jinja {
@@ -18,15 +19,6 @@ constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kSymbols[] = {"//", "**", "==", "!=", ">=", "<=", "+", "-", "/",
                                          "*",  "%",  "~",  "[",  "]",  "(",  ")", "{", "}",
                                          ">",  "<",  "=",  ".",  ":",  "|",  ","};
-
-std::string NormalizeNewlines(std::string_view source) {
-  std::string text;
-  for (size_t i = 0; i < source.size(); ++i) {
-    if (source.substr(i, 2) != "\r\n") text += source[i] == '\r' ? '\n' : source[i];
-  }
-  if (text.ends_with('\n')) text.pop_back();
-  return text;
-}
 
 bool IsNameCharacter(char32_t code) { return code == '_' || IsLetter(code) || IsDigit(code); }
 
@@ -294,7 +286,8 @@ absl::StatusOr<std::vector<Token>> Lex(std::string_view source) {
     return InvalidArgument("the source is larger than the limit of ", kMaxTemplateBytes >> 20,
                            " MiB");
   }
-  const std::string normalized = NormalizeNewlines(source);
+  std::string normalized = WithUnixLineEnds(std::string(source));
+  if (normalized.ends_with('\n')) normalized.pop_back();
   return Lexer(normalized).Run();
 }
 

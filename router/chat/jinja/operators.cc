@@ -88,7 +88,7 @@ Result Arithmetic(Operator op, const Value& left, const Value& right) {
 }
 
 Result PaidString(Text text, Context& context) {
-  RETURN_IF_ERROR(context.SpendBytes(text.size()));
+  RETURN_IF_ERROR(context.SpendBytes(text.weight()));
   return Value::String(std::move(text));
 }
 
@@ -110,13 +110,14 @@ Result Add(const Value& left, const Value& right, Context& context) {
 }
 
 Result Repeat(const Value& sequence, int64_t count, Context& context) {
-  const size_t bytes = sequence.extent().bytes;
+  const size_t bytes = sequence.is_string() ? sequence.text().size() : sequence.extent().bytes;
   const size_t times = bytes == 0 ? 0 : std::clamp<int64_t>(count, 0, kMaxTemplateValueBytes + 1);
   RETURN_IF_ERROR(CheckExtent({.bytes = bytes * times}));
   RETURN_IF_ERROR(context.SpendBytes(bytes * times));
   if (sequence.is_string()) {
     Text text;
     text.AppendRepeated(sequence.text(), times);
+    RETURN_IF_ERROR(context.SpendBytes(text.weight() - text.size()));
     return Value::String(std::move(text));
   }
   Items items;

@@ -18,7 +18,7 @@ using Outcome = absl::StatusOr<Flow>;
 // Runs statements, appending what they print to `out`.
 class Renderer {
  public:
-  explicit Renderer(std::time_t now) : context_(now), evaluator_(context_) {}
+  Renderer(std::time_t now, size_t most_steps) : context_(now, most_steps), evaluator_(context_) {}
 
   int failed_line() const { return evaluator_.failed_line(); }
 
@@ -132,7 +132,7 @@ class Renderer {
   Outcome Print(const Value& value, Text& out) {
     RETURN_IF_ERROR(context_.SpendOn(value));
     AppendStr(value, out);
-    RETURN_IF_ERROR(CheckExtent({.bytes = out.size()}));
+    RETURN_IF_ERROR(CheckExtent({.bytes = out.weight()}));
     return Flow::kNormal;
   }
 
@@ -226,8 +226,8 @@ class Renderer {
 
 }  // namespace
 
-absl::StatusOr<Text> Render(const Body& body, Dict variables, std::time_t now) {
-  Renderer renderer(now);
+absl::StatusOr<Text> Render(const Body& body, Dict variables, std::time_t now, size_t most_steps) {
+  Renderer renderer(now, most_steps);
   Text out;
   const auto scope = std::make_shared<Scope>(nullptr, std::move(variables));
   absl::Status status = renderer.Run(body, *scope, out).status();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <ctime>
 
 #include "absl/status/statusor.h"
@@ -13,6 +14,6 @@ namespace sluice::jinja {
 //
 // FailedPrecondition, with the template's own message, if it calls raise_exception. Every other
 // error is InvalidArgument and starts with a line number.
-absl::StatusOr<Text> Render(const Body& body, Dict variables, std::time_t now);
+absl::StatusOr<Text> Render(const Body& body, Dict variables, std::time_t now, size_t most_steps);
 
 }  // namespace sluice::jinja

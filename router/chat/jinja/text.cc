@@ -55,7 +55,14 @@ void Text::Append(const Text& other, size_t begin, size_t end) {
 }
 
 void Text::AppendRepeated(const Text& other, size_t times) {
+  constexpr size_t kBlock = 64;
   if (other.empty()) return;
+  if (times > kBlock && other.size() < kBlock) {  // Short texts are slow to add one at a time.
+    Text block;
+    block.AppendRepeated(other, kBlock);
+    AppendRepeated(block, times / kBlock);
+    times %= kBlock;
+  }
   for (size_t i = 0; i < times && !full(); ++i) Append(other);
 }
 

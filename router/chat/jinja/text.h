@@ -14,8 +14,8 @@ enum class Origin { kTemplate, kRequest };
 
 // A string that knows where each of its bytes came from.
 //
-// It stops growing one byte past kMaxTemplateValueBytes. Code that builds a Text therefore needs no
-// check of its own: the evaluator refuses a full one.
+// It stops growing once its weight passes kMaxTemplateValueBytes. Code that builds a Text therefore
+// needs no check of its own: the evaluator refuses a full one.
 class Text {
  public:
   Text() = default;
@@ -26,7 +26,9 @@ class Text {
   std::string_view bytes() const { return marked_.text; }
   size_t size() const { return marked_.text.size(); }
   bool empty() const { return marked_.text.empty(); }
-  bool full() const { return size() > kMaxTemplateValueBytes; }
+  // The bytes that it takes. Where origins alternate, their record takes more than the text.
+  size_t weight() const { return size() + marked_.plain.size() * sizeof(MarkedText::Range); }
+  bool full() const { return weight() > kMaxTemplateValueBytes; }
 
   // kRequest if any byte in [begin, end) is from the request.
   Origin OriginOf(size_t begin, size_t end) const;

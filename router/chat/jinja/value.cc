@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <bit>
-#include <functional>
+#include <cmath>
 #include <limits>
 
+#include "absl/hash/hash.h"
+#include "absl/strings/string_view.h"
 #include "engine/base/status.h"
 #include "router/chat/jinja/context.h"
+#include "router/chat/jinja/unicode.h"
 
 namespace sluice::jinja {
 namespace {
@@ -19,12 +22,28 @@ struct SequenceData {
   Extent extent;
 };
 
+// Searching a dict costs one step, so there must be no way to write many keys with one hash.
+template <typename T>
+size_t Mix(size_t seed, T part) {
+  return absl::Hash<std::pair<size_t, T>>()({seed, part});
+}
+
+size_t HashOfFloat(double number) {
+  thread_local size_t nans = 0;
+  if (std::isnan(number)) return Mix(0, ++nans);  // It equals nothing, so any hash will do.
+  const bool whole = number == std::trunc(number) && number >= -0x1p63 && number < 0x1p63;
+  return whole ? Mix(0, static_cast<int64_t>(number)) : Mix(1, number);
+}
+
 size_t Hash(const Value& value) {
-  if (value.is_string()) return std::hash<std::string_view>()(value.bytes());
-  if (value.is_number()) return std::hash<double>()(value.number());
-  size_t hash = 0;
+  if (value.is_integral()) return Mix(0, value.integer());
+  if (value.is_number()) return HashOfFloat(value.number());
+  size_t hash = Mix(2, value.kind());
+  if (value.is_string())
+    return Mix(hash, absl::string_view(value.bytes().data(), value.text().size()));
+  if (value.is_object()) return Mix(hash, &value.object());
   if (value.has_items()) {
-    for (const Value& item : value.items()) hash = hash * 31 + Hash(item);
+    for (const Value& item : value.items()) hash = Mix(hash, Hash(item));
   }
   return hash;
 }
@@ -96,7 +115,7 @@ bool Value::truthy() const {
 }
 
 Extent Value::extent() const {
-  if (is_string()) return {.bytes = text().size()};
+  if (is_string()) return {.bytes = text().weight()};
   if (has_items()) return static_cast<const SequenceData*>(data_.get())->extent;
   return is_dict() ? dict().extent() : Extent();
 }
@@ -110,7 +129,8 @@ std::string_view Value::type_name() const {
 absl::Status Value::Unsupported(std::string_view complaint) const {
   if (!is_undefined()) return InvalidArgument("'", type_name(), "' object ", complaint);
   if (data_ == nullptr) return InvalidArgument("an undefined value was used");
-  return InvalidArgument("'", bytes().substr(0, kLongestQuotedName), "' is undefined");
+  const size_t end = OffsetOfCharacter(bytes(), kLongestQuotedName);
+  return InvalidArgument("'", bytes().substr(0, end), "' is undefined");
 }
 
 bool operator==(const Value& a, const Value& b) {
@@ -152,6 +172,7 @@ const Value* Dict::Find(const Value& key) const {
 void Dict::Set(Value key, Value value) {
   extent_.Include(value);
   if (const size_t i = IndexOf(key); i < size()) {
+    extent_.bytes -= sizeof(Value) + entries_[i].second.extent().bytes;
     entries_[i].second = std::move(value);
     return;
   }
