@@ -1,6 +1,7 @@
 sluice_library(base
-  SOURCES affinity.cc barrier.cc check.cc files.cc flags.cc flags_translator.cc json.cc log.cc machine.cc sampling_params.cc
-          sha256.cc signals.cc suggestion.cc text_file.cc
+  SOURCES affinity.cc barrier.cc check.cc config_file.cc files.cc flags.cc flags_translator.cc json.cc
+          log.cc machine.cc one_line.cc sampling_params.cc sha256.cc signals.cc suggestion.cc
+          text_file.cc
   PUBLIC absl::status absl::statusor absl::strings absl::str_format absl::flat_hash_map
          absl::flat_hash_set absl::cleanup absl::function_ref nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE CLI11::CLI11 OpenSSL::Crypto PkgConfig::yaml_cpp spdlog::spdlog)

@@ -1,7 +1,5 @@
 #include "engine/base/flags.h"
 
-#include <yaml-cpp/yaml.h>
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
@@ -15,15 +13,15 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "engine/base/config_file.h"
 #include "engine/base/files.h"
 #include "engine/base/flags_translator.h"
-#include "engine/base/json.h"
 #include "engine/base/log.h"
+#include "engine/base/one_line.h"
+#include "engine/base/usage_error.h"
 
 namespace sluice {
 namespace {
-
-constexpr int kUsageError = 2;
 
 std::string& LogLevelFlag() {
   static std::string level = "info";
@@ -41,60 +39,22 @@ T ValueOrThrow(absl::StatusOr<T> result, const std::string& prefix = "") {
   return *std::move(result);
 }
 
-// Reads --config: a YAML map from flag names, without their dashes, to values or lists.
 class YamlConfig : public CLI::ConfigBase {
  public:
   explicit YamlConfig(FlagTranslator& translator) : translator_(translator) {}
 
   std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
-    try {
-      return Items(YAML::Load(input));
-    } catch (const YAML::Exception& error) {
-      throw CLI::ConfigError(std::string("--config: ") + error.what());
-    }
-  }
-
- private:
-  std::vector<CLI::ConfigItem> Items(const YAML::Node& root) const {
-    if (!root.IsMap() && !root.IsNull()) {
-      throw CLI::ConfigError("--config: the file must hold lines such as \"port: 8000\"");
-    }
     std::vector<CLI::ConfigItem> items;
-    std::vector<std::string> keys;
-    for (const auto& entry : root) {
-      std::string key = entry.first.Scalar();
-      std::ranges::replace(key, '_', '-');
-      if (std::ranges::count(keys, key) > 0) {
-        throw CLI::ConfigError("--config: " + key + " is given twice");
-      }
-      keys.push_back(key);
-      for (const auto& [name, values] :
-           ValueOrThrow(translator_.TranslateEntry(key, Values(key, entry.second)), "--config: ")) {
-        CLI::ConfigItem& item = items.emplace_back();
-        item.name = name.substr(name.find_first_not_of('-'));
-        item.inputs = values.empty() ? std::vector<std::string>{"true"} : values;
-      }
+    for (const auto& [name, values] :
+         ValueOrThrow(ReadConfigFile(input, translator_), "--config: ")) {
+      CLI::ConfigItem& item = items.emplace_back();
+      item.name = name.substr(name.find_first_not_of('-'));
+      item.inputs = values.empty() ? std::vector<std::string>{"true"} : values;
     }
     return items;
   }
 
-  std::vector<std::string> Values(const std::string& key, const YAML::Node& value) const {
-    if (value.IsMap() && translator_.IsForeignKey(key)) {
-      // vLLM's files have a map where its command line has a JSON object.
-      Json object = Json::object();
-      for (const auto& entry : value) {
-        const std::string& text = entry.second.Scalar();
-        object[entry.first.Scalar()] = ParseJson(text).value_or(text);
-      }
-      return {DumpJson(object)};
-    }
-    if (value.IsNull() || value.IsMap() || (value.IsSequence() && value.size() == 0)) {
-      throw CLI::ConfigError("--config: " + key + " needs a value or a list of values");
-    }
-    return value.IsSequence() ? value.as<std::vector<std::string>>()
-                              : std::vector{value.as<std::string>()};
-  }
-
+ private:
   FlagTranslator& translator_;
 };
 
@@ -130,7 +90,8 @@ void AddFlag(CLI::App& app, const Flag& flag, const std::vector<std::string>& al
     if constexpr (std::is_same_v<T, bool>) {
       return app.add_flag(flag.name, *target, flag.help);
     } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
-      return app.add_option(flag.name, *target, flag.help)->allow_extra_args(!flag.one_value_each);
+      // The translator repeats the flag for each value. With extra ones, CLI11 would split "[a,b]".
+      return app.add_option(flag.name, *target, flag.help)->allow_extra_args(false);
     } else {
       CLI::Option* option = app.add_option(flag.name, *target, flag.help)->capture_default_str();
       return flag.name.starts_with('-') ? option->take_last() : option;
@@ -182,9 +143,9 @@ int Refuse(const Command& command, const CLI::App& app, const CLI::ParseError& e
   if (dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr && !app.remaining().empty()) {
     reason = "there is no flag or place for \"" + app.remaining().front() + "\"";
   }
-  std::cerr << command.name << ": " << reason << "\nRun \"" << command.name
+  std::cerr << command.name << ": " << OnOneLine(reason) << "\nRun \"" << command.name
             << " --help\" for the flags.\n";
-  return kUsageError;
+  return kUsageExitCode;
 }
 
 std::vector<std::string> ValuesOf(const bool* value) { return {*value ? "true" : "false"}; }
@@ -222,7 +183,8 @@ std::optional<int> ParseCommandLine(const Command& command, std::span<char* cons
   for (const Flag& flag : Concatenate({command.flags, LogFlags()})) {
     AddFlag(app, flag, translator.AliasesOf(flag));
   }
-  app.set_config("--config", "", "YAML file of flag names and values; flags win");
+  app.set_config("--config", "", "YAML file of flag names and values; flags win")
+      ->transform([](const std::string& path) { return ExpandHome(path).string(); });
   app.config_formatter(std::make_shared<YamlConfig>(translator));
   app.allow_config_extras(CLI::config_extras_mode::error);
   app.set_version_flag("--version", "sluice " SLUICE_VERSION);

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "engine/base/json.h"
 #include "engine/base/status.h"
 #include "engine/base/suggestion.h"
 
@@ -80,6 +81,10 @@ std::vector<std::string> ListedWords(std::string_view list) {
   return absl::StrSplit(std::string(list), ' ', absl::SkipEmpty());
 }
 
+std::string JsonMember(const std::string& name, const std::string& value) {
+  return DumpJson(name) + ":" + DumpJson(ParseJson(value).value_or(value));
+}
+
 absl::StatusOr<std::vector<std::string>> FlagTranslator::TranslateArguments(
     std::span<char* const> arguments) {
   std::vector<std::string> words;
@@ -93,11 +98,13 @@ absl::StatusOr<std::vector<std::string>> FlagTranslator::TranslateArguments(
     }
     Setting setting = Split(word);
     const std::string written = std::exchange(setting.name, Hyphenated(setting.name));
+    const std::optional<std::string> key = TakeKey(written, setting.name);
     if (!Knows(setting.name)) {
       return InvalidArgument("there is no flag or place for \"", written, "\".",
                              Suggestion(setting.name));
     }
     RETURN_IF_ERROR(TakeValues(arguments, setting));
+    if (key) setting.values = {"{" + JsonMember(*key, setting.values.front()) + "}"};
     RETURN_IF_ERROR(Translate(std::move(setting), written, settings));
   }
   for (const Setting& setting : settings) AppendWords(setting, words);
@@ -184,6 +191,15 @@ std::string FlagTranslator::Suggestion(const std::string& name) const {
     std::ranges::move(ListedWords(row.names), std::back_inserter(names));
   }
   return DidYouMean(name, names);
+}
+
+std::optional<std::string> FlagTranslator::TakeKey(const std::string& written,
+                                                   std::string& name) const {
+  const size_t dot = name.find('.');
+  const ForeignFlag* row = dot == name.npos ? nullptr : FindRow({name.substr(0, dot)});
+  if (row == nullptr || row->takes != Takes::kValue || !row->becomes.empty()) return std::nullopt;
+  name.resize(dot);
+  return written.substr(dot + 1);
 }
 
 absl::Status FlagTranslator::TakeValues(std::span<char* const>& words, Setting& setting) const {

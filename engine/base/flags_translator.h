@@ -12,6 +12,9 @@
 
 namespace sluice {
 
+// `"name":value`, with the value as JSON if it is that, and else as a string.
+std::string JsonMember(const std::string& name, const std::string& value);
+
 // Puts flags as people write them, with underscores, aliases and other programs' names, into a
 // command's own terms. It refuses an unknown one, with a suggestion. Values are not checked.
 class FlagTranslator {
@@ -49,6 +52,9 @@ class FlagTranslator {
   bool Knows(const std::string& name) const;
   std::string NameOfKey(const std::string& key) const;
   std::string Suggestion(const std::string& name) const;
+
+  // vLLM's "--object.key value" for --object '{"key": value}'. Returns the key, if there is one.
+  std::optional<std::string> TakeKey(const std::string& written, std::string& name) const;
 
   // Moves what belongs to the flag from the front of `words` into its values.
   absl::Status TakeValues(std::span<char* const>& words, Setting& setting) const;

@@ -16,7 +16,7 @@ using Json = nlohmann::ordered_json;
 // The error says where and why the text is not JSON. A UTF-8 byte order mark is skipped.
 absl::StatusOr<Json> ParseJson(std::string_view text);
 
-// Errors name the file.
+// Reads as ReadTextFile does, and takes Python's NaN and Infinity. Errors name the file.
 absl::StatusOr<Json> ReadJsonFile(const std::filesystem::path& path);
 
 // Compact JSON. Bytes that are not UTF-8 become U+FFFD.

@@ -10,8 +10,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "engine/base/json.h"
+#include "engine/base/one_line.h"
+#include "engine/base/usage_error.h"
 
 namespace sluice {
 namespace {
@@ -31,27 +32,6 @@ std::string Quoted(std::string_view text) {
   return Json(text).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
-// How many bytes at the start of `text` could end a line or steer a terminal.
-size_t ControlLength(std::string_view text) {
-  if (absl::ascii_iscntrl(text.front())) return 1;
-  if (text.starts_with("\u2028") || text.starts_with("\u2029")) return 3;
-  const bool c1 = text.size() > 1 && text[0] == '\xC2' && (text[1] & 0xE0) == 0x80;
-  return c1 ? 2 : 0;
-}
-
-std::string WithoutControls(std::string_view text) {
-  std::string escaped;
-  while (!text.empty()) {
-    const size_t length = ControlLength(text);
-    if (length == 0) escaped += text.front();
-    for (const unsigned char byte : text.substr(0, length)) {
-      absl::StrAppendFormat(&escaped, "\\x%02x", byte);
-    }
-    text.remove_prefix(std::max<size_t>(length, 1));
-  }
-  return escaped;
-}
-
 std::string Spell(int64_t value, bool /*json*/) { return absl::StrCat(value); }
 
 std::string Spell(double value, bool /*json*/) {
@@ -65,7 +45,7 @@ std::string Spell(const std::string& value, bool json) {
 
 // What follows the time, the level and the program.
 std::string Body(std::string_view text, const LogFields& fields, bool json) {
-  std::string body = json ? Quoted(text) : WithoutControls(text);
+  std::string body = json ? Quoted(text) : OnOneLine(text);
   for (const LogField& field : fields) {
     const std::string value =
         std::visit([&](const auto& v) { return Spell(v, json); }, field.value);
@@ -102,7 +82,7 @@ void LogLine(LogLevel level, std::string_view text, const LogFields& fields) {
 int ExitCode(const absl::Status& status) {
   if (status.ok()) return 0;
   LogError(status.message());
-  return 1;
+  return IsUsageError(status) ? kUsageExitCode : 1;
 }
 
 }  // namespace sluice

@@ -49,7 +49,7 @@ void LogError(const Parts&... parts) {
   LogLine(LogLevel::kError, Message(parts...));
 }
 
-// What main returns: 0, or 1 after logging the error.
+// What main returns: 0, or after logging the error 1, or 2 for a usage error.
 int ExitCode(const absl::Status& status);
 
 }  // namespace sluice

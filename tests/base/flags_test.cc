@@ -4,6 +4,7 @@
 
 #include "engine/base/flags_foreign.h"
 #include "engine/base/suggestion.h"
+#include "tests/support/caps.h"
 #include "tests/support/test_files.h"
 
 namespace sluice {
@@ -37,13 +38,19 @@ const std::vector<ForeignFlag>& Foreign() {
   static const std::vector<ForeignFlag> kRows = {
       {.names = "--max-threads", .takes = kValue, .verdict = kHonoured, .values = "-1"},
       {"-t --workers", kValue, kHonoured, "", "--max-threads=$"},
-      {"-a", kValue, kHonoured, "", "--name=[$]"},
+      {"-a", kValue, kHonoured, "", "--name=$"},
       {"--token", kValue, kHonoured, "", "TEST_TOKEN=$"},
       {"--slow", kNothing, kHonoured},
       {"--no-slow", kNothing, kHonoured, "", "--fast"},
       {"-fa", kSwitch, kNoticed, "Always."},
       {.names = "--stages", .takes = kValue, .verdict = kHonoured, .values = "1"},
       {"--stages", kValue, kRefused, "Use ranks."},
+      {.names = "--limits",
+       .takes = kValue,
+       .verdict = kHonoured,
+       .expand = [](const std::string& value) -> absl::StatusOr<std::vector<std::string>> {
+         return std::vector<std::string>{"--name=" + value};
+       }},
       {.names = "-x", .verdict = kHonoured, .commands = "other"},
   };
   return kRows;
@@ -78,10 +85,51 @@ TEST(FlagsTest, ValuesSurviveTheTripToAnotherProcess) {
   }
 }
 
-TEST(FlagsTest, AListIsSeveralWordsOrOneInBrackets) {
+TEST(FlagsTest, AListIsSeveralWordsAndBracketsAreText) {
   Settings settings;
-  EXPECT_EQ(Parse(settings, {"--name", "a", "b", "--name", "[c,d]"}), "");
-  EXPECT_THAT(settings.names, ::testing::ElementsAre("a", "b", "c", "d"));
+  EXPECT_EQ(Parse(settings, {"--name", "a", "b", "--name", "[c,d]", "--name=[]", "--fast"}), "");
+  EXPECT_THAT(settings.names, ::testing::ElementsAre("a", "b", "[c,d]", "[]"));
+  EXPECT_EQ(ParseConfig(settings, "name: ['[a,b]', c]"), "");
+  EXPECT_THAT(settings.names, ::testing::ElementsAre("[a,b]", "c"));
+}
+
+TEST(FlagsTest, AKeyAfterADotOrInAMapMakesAnObject) {
+  Settings settings;
+  EXPECT_EQ(Parse(settings, {"--limits.a_b", "1.5", "--limits.c=x\""}), "");
+  EXPECT_THAT(settings.names, ::testing::ElementsAre(R"({"a_b":1.5})", R"({"c":"x\""})"));
+  EXPECT_EQ(ParseConfig(settings, "limits: {a: 1, b: x, c: null}"), "");
+  EXPECT_THAT(settings.names, ::testing::ElementsAre(R"({"a":1,"b":"x","c":null})"));
+  EXPECT_THAT(Parse(settings, {"--workers.a", "1"}), HasSubstr("no flag or place"));
+}
+
+TEST(FlagsTest, ANoBreakSpaceIsNamedUnlessItIsPartOfAValue) {
+  Settings settings;
+  for (const char* line : {"port:\u00A01", "port: 1\u00A0", "name:\r\u00A0\u00A0- a"}) {
+    EXPECT_THAT(ParseConfig(settings, std::string("fast: true\r") + line),
+                HasSubstr("has a no-break space"));
+  }
+  EXPECT_EQ(ParseConfig(settings, "name:\r- a\u00A0b\r- '\u00A0'"), "");
+  EXPECT_THAT(settings.names, ::testing::ElementsAre("a\u00A0b", "\u00A0"));
+}
+
+TEST(FlagsTest, AConfigFileIsBoundInSizeDepthAndAliases) {
+  test::UnderCaps({.mebibytes = 512}, [] {
+    Settings settings;
+    const std::string longest = "name: " + std::string((1 << 20) - 6, 'a');
+    EXPECT_EQ(ParseConfig(settings, longest), "");
+    EXPECT_THAT(ParseConfig(settings, longest + "a"), HasSubstr("larger than 1.0 MiB"));
+    EXPECT_THAT(ParseConfig(settings, "name: " + std::string(100'000, '[')),
+                HasSubstr("line 1 is nested too deeply"));
+    std::string aliases = "name: [&a " + std::string(500'000, 'a');
+    for (int i = 0; i < 20'000; ++i) aliases += ",*a";
+    EXPECT_THAT(ParseConfig(settings, aliases + "]"), HasSubstr("expand to more than 1.0 MiB"));
+    EXPECT_THAT(ParseConfig(settings, "name: &a [*a, *a]"), HasSubstr("name needs a value"));
+  });
+}
+
+TEST(FlagsTest, ARefusalStaysOnItsLine) {
+  Settings settings;
+  EXPECT_THAT(ParseConfig(settings, R"(port: "\e[2J\n")"), HasSubstr(R"("\x1b[2J\x0a" is not)"));
 }
 
 TEST(FlagsTest, FlagsWinOverTheConfigFile) {
@@ -152,7 +200,7 @@ TEST(FlagsTest, AValueIsNeverTakenForAFlag) {
 
 TEST(FlagsTest, ForeignFlagsAreHonouredNoticedOrRefused) {
   Settings settings;
-  EXPECT_EQ(Parse(settings, {"-t", "-1", "--stages", "1.0", "-a", "x,y", "model"}), "");
+  EXPECT_EQ(Parse(settings, {"-t", "-1", "--stages", "1.0", "-a", "x", "-a", "y", "model"}), "");
   EXPECT_EQ(settings, (Settings{.names = {"x", "y"}, .operand = "model"}));
   for (const char* word : {"on", "other"}) {
     EXPECT_THAT(Parse(settings, {"-fa", word}), HasSubstr("-fa is ignored. Always."));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_split.h"
 #include "engine/base/json.h"
 #include "engine/base/status.h"
 
@@ -76,6 +77,12 @@ absl::StatusOr<std::vector<std::string>> SpeculativeConfigFlags(const std::strin
   return flags;
 }
 
+absl::StatusOr<std::vector<std::string>> ServedNameFlags(const std::string& value) {
+  std::vector<std::string> flags = absl::StrSplit(value, ',', absl::SkipEmpty());
+  for (std::string& flag : flags) flag.insert(0, "--served-model-name=");
+  return flags;
+}
+
 constexpr Text kNoAdapters = "Merge the adapter into the weights, and give that model.";
 constexpr Text kAdaptive = "A draft's length follows from its chances and from the load.";
 constexpr Text kDraftPlace = "The draft model is one rank on the device of the model's last layer.";
@@ -115,7 +122,7 @@ Rows VllmRows() {
        .expand = GenerationConfigFlags},
       Alias("--speculative-model", kValue, "--speculative-method=ngram").If("[ngram] ngram"),
       Own("--speculative-model --num-speculative-tokens", kValue),
-      {.names = "--speculative-config",
+      {.names = "--speculative-config -sc",
        .takes = kValue,
        .verdict = Verdict::kHonoured,
        .note = "Its method is ngram or draft_model, and its keys count as their flags do.",
@@ -329,7 +336,11 @@ Rows LlamaCppSamplingRows() {
 
 Rows LlamaServerRows() {
   return {
-      Alias("-a --alias", kValue, "--served-model-name=[$]", "Names are separated by commas."),
+      {.names = "-a --alias",
+       .takes = kValue,
+       .verdict = Verdict::kHonoured,
+       .note = "As --served-model-name, with commas between the names.",
+       .expand = ServedNameFlags},
       Alias("--ssl-key-file", kValue, "--ssl-keyfile=$"),
       Alias("--ssl-cert-file", kValue, "--ssl-certfile=$"),
       Alias("--no-cache-prompt", kNothing, "--no-enable-prefix-caching"),
