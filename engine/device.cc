@@ -5,6 +5,7 @@
 
 #include "engine/base/log.h"
 #include "engine/base/machine.h"
+#include "engine/base/usage_error.h"
 #include "engine/cautions.h"
 #include "kernels/cuda_library.h"
 
@@ -63,8 +64,8 @@ absl::StatusOr<std::vector<int>> SetsOfGpus(const std::vector<int>& usable,
 
 absl::StatusOr<std::vector<int>> SettleDevice(EngineOptions& options) {
   if (options.tensor_parallel_size > kMostRanks) {
-    return InvalidArgument("--tensor-parallel-size is ", options.tensor_parallel_size,
-                           ", but it goes from 1 to ", kMostRanks, ". --replicas uses more GPUs.");
+    return UsageError("--tensor-parallel-size is ", options.tensor_parallel_size,
+                      ", but it goes from 1 to ", kMostRanks, ". --replicas uses more GPUs.");
   }
   if (options.n_gpu_layers == 0) options.device = "cpu";
   if (options.device == "cpu") return std::vector<int>();
@@ -80,7 +81,7 @@ absl::StatusOr<std::vector<int>> SettleDevice(EngineOptions& options) {
     return std::vector<int>();
   }
   if (options.gpu_memory_utilization <= 0) {
-    return InvalidArgument("--gpu-memory-utilization is 0, which leaves no room on the GPU.");
+    return UsageError("--gpu-memory-utilization is 0, which leaves no room on the GPU.");
   }
   options.device = "cuda";
   return SetsOfGpus(*gpus, options);

@@ -5,6 +5,7 @@
 
 #include "absl/strings/escaping.h"
 #include "engine/base/status.h"
+#include "engine/base/usage_error.h"
 #include "engine/text/tokenizer.h"
 
 namespace sluice {
@@ -25,11 +26,10 @@ std::string Quoted(const Tokenizer& tokenizer, TokenId id) {
 absl::Status CheckSpeculationFlags(const EngineOptions& options) {
   const bool has_model = !options.speculative_model.empty();
   if (options.speculative_method == "draft_model" && !has_model) {
-    return InvalidArgument(
-        "--speculative-method is draft_model, but no --speculative-model is given.");
+    return UsageError("--speculative-method is draft_model, but no --speculative-model is given.");
   }
   if (options.speculative_method == "ngram" && has_model) {
-    return InvalidArgument(
+    return UsageError(
         "--speculative-method is ngram, which uses no --speculative-model. Drop one.");
   }
   return absl::OkStatus();

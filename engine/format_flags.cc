@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/base/files.h"
 #include "engine/base/status.h"
+#include "engine/base/usage_error.h"
 #include "engine/checkpoint/gguf.h"
 #include "engine/checkpoint/weight_files.h"
 #include "engine/recoded_checkpoint.h"
@@ -29,8 +30,8 @@ std::string QuantizationName(const EngineOptions& options) {
 
 absl::Status Contradiction(const char* flag, const std::string& value, const fs::path& model,
                            const std::string& fact, const std::string& advice = "") {
-  return InvalidArgument(flag, " is ", value, ", but ", model.string(), " ", fact,
-                         ". Leave the flag out", advice.empty() ? "." : "; " + advice);
+  return UsageError(flag, " is ", value, ", but ", model.string(), " ", fact,
+                    ". Leave the flag out", advice.empty() ? "." : "; " + advice);
 }
 
 std::string Declaration(const QuantizationConfig& declared) {
@@ -66,7 +67,7 @@ absl::Status CheckQuantizationName(const EngineOptions& options) {
   }
   std::string any;
   for (const Encoding each : QuantizedEncodings()) any += Message(" ", NameOf(each));
-  return InvalidArgument(
+  return UsageError(
       "--quantization is ", options.quantization,
       ", but only fp8, llm-int8 and q8_0 are made at load. A model that is already quantized needs",
       " no flag, though it may be given its own of: ", absl::StrJoin(kStoredForms, ", "),

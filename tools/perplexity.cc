@@ -9,6 +9,8 @@
 #include "engine/base/files.h"
 #include "engine/base/json.h"
 #include "engine/base/log.h"
+#include "engine/base/text_file.h"
+#include "engine/base/usage_error.h"
 #include "engine/device.h"
 #include "engine/progress_pacer.h"
 #include "engine/text/utf8.h"
@@ -54,15 +56,13 @@ absl::Status AssignOperands(PerplexityOptions& options) {
     if (target->empty() && next != words.end()) *target = *next++;
   }
   if (next == words.end() && !options.file.empty()) return absl::OkStatus();
-  return InvalidArgument("give one model and one text file: sluice perplexity MODEL FILE");
+  return UsageError("give one model and one text file: sluice perplexity MODEL FILE");
 }
 
 absl::StatusOr<std::string> ReadText(const std::string& file) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  ASSIGN_OR_RETURN(std::string text, ReadFile(ExpandHome(file)));
+  ASSIGN_OR_RETURN(std::string text, ReadTextFile(ExpandHome(file)));
   RETURN_IF_ERROR(WithContext(ValidateUtf8(text), file));
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  return text;
+  return WithUnixLineEnds(std::move(text));
 }
 
 // Comes before the load, which may take minutes, and sizes the engine for one window at a time.
@@ -73,8 +73,8 @@ absl::StatusOr<Windows> PrepareWindows(const std::filesystem::path& model, const
   const int length =
       engine.max_model_len.value_or(std::min(kDefaultWindow, config.spec.max_positions));
   if (length < kShortestWindow) {
-    return InvalidArgument("--max-model-len is ", length, ", but a window needs ", kShortestWindow,
-                           " tokens or more.");
+    return UsageError("--max-model-len is ", length, ", but a window needs ", kShortestWindow,
+                      " tokens or more.");
   }
   engine.max_model_len = length;
   engine.kv_cache_tokens = engine.kv_cache_tokens.value_or(length);

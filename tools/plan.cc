@@ -9,6 +9,7 @@
 #include "engine/base/files.h"
 #include "engine/base/log.h"
 #include "engine/base/machine.h"
+#include "engine/base/usage_error.h"
 #include "engine/device.h"
 #include "engine/draft_model.h"
 #include "engine/hub/hub.h"
@@ -110,13 +111,13 @@ absl::StatusOr<std::optional<Hardware>> ChooseGpu(const PlanOptions& options,
                                                   EngineOptions& engine) {
   const bool stated = !options.gpu.empty() || options.gpu_memory;
   if (stated && engine.device == "cpu") {
-    return InvalidArgument("--device is cpu, but --gpu or --gpu-memory asks for a GPU. Drop one.");
+    return UsageError("--device is cpu, but --gpu or --gpu-memory asks for a GPU. Drop one.");
   }
   if (!options.gpu.empty()) return GpuNamed(options.gpu);
   if (stated) {
     if (!options.replica.engine.memory_bandwidth || !options.tflops) {
-      return InvalidArgument("--gpu-memory needs --memory-bandwidth and --tflops, or a --gpu to ",
-                             "take them from.");
+      return UsageError("--gpu-memory needs --memory-bandwidth and --tflops, or a --gpu to ",
+                        "take them from.");
     }
     return Hardware{.name = "GPU", .capability = 90};
   }
@@ -155,7 +156,7 @@ absl::StatusOr<Deployment> Deploy(const PlanOptions& options) {
 absl::Status Run(PlanOptions options) {
   ReplicaOptions& replica = options.replica;
   if (replica.model.empty() == options.operand.empty()) {
-    return InvalidArgument("give one model: sluice plan MODEL [--gpu NAME]");
+    return UsageError("give one model: sluice plan MODEL [--gpu NAME]");
   }
   replica.model += options.operand;
   ASSIGN_OR_RETURN(Deployment deployment, Deploy(options));

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "engine/base/log.h"
+#include "engine/base/usage_error.h"
 #include "tools/reserved_port.h"
 #include "tools/worker_process.h"
 
@@ -81,6 +82,7 @@ class Supervisor::Ward {
 
   bool running() const { return process_ != nullptr && !process_->ending(); }
   bool ended() const { return process_ != nullptr && process_->ending(); }
+  bool refused_flags() const { return ended() && process_->refused_flags(); }
   bool ready() const { return ready_since_.has_value(); }
   bool given_up() const { return process_ == nullptr && !restart_at_; }
   int output() const { return running() ? process_->output() : -1; }
@@ -169,7 +171,8 @@ absl::Status Supervisor::Tend() {
   for (const auto& ward : wards_) {
     if (ward->ended() && !loaded_) {
       ward->LogEnding();
-      return absl::AbortedError("The model did not load.");
+      const absl::Status failure = absl::AbortedError("The model did not load.");
+      return ward->refused_flags() ? AsUsageError(failure) : failure;
     }
     ward->Tend();
   }

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "engine/base/status.h"
+#include "engine/base/usage_error.h"
 #include "worker/options.h"
 
 namespace sluice {
@@ -86,6 +87,7 @@ void WorkerProcess::Reap() {
   int status = 0;
   waitpid(pid_, &status, 0);
   if (!WIFSIGNALED(status)) {
+    refused_flags_ = WEXITSTATUS(status) == kUsageExitCode;
     ending_ = Message("exited with code ", WEXITSTATUS(status));
     return;
   }

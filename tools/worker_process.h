@@ -30,6 +30,8 @@ class WorkerProcess {
 
   // Whether it has loaded its model.
   bool ready() const { return ready_; }
+  // Whether it has ended because its flags are wrong.
+  bool refused_flags() const { return refused_flags_; }
   // How it ended, once it has: "exited with code 1".
   const std::optional<std::string>& ending() const { return ending_; }
 
@@ -42,6 +44,7 @@ class WorkerProcess {
   const int output_;
   std::string line_;  // What it has printed since the last newline.
   bool ready_ = false;
+  bool refused_flags_ = false;
   std::optional<std::string> ending_;
 };
 

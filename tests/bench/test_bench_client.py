@@ -117,9 +117,10 @@ def test_requests_overlap(request, kind, flags):
 
 
 def test_the_table(server):
-    server.models = ["esc\x1bape"]
+    server.models = ["esc\x1bape\x9b"]
     lines = {line[:22].strip(): line[22:] for line in run(server.url).stdout.splitlines()}
-    assert lines["Model"] == "esc ape"
+    assert lines["Model"] == r"esc\x1bape\xc2\x9b"
+    assert run(server.url, "--json").stdout.isascii()
     assert lines["Requests"].startswith("4 completed, 0 failed")
     assert lines["Tokens"] == "4000 prompt (12 cached), 20 output"
     assert len([float(cell) for cell in lines["First token, ms"].split()]) == 6
@@ -133,6 +134,9 @@ def test_the_table(server):
         (200, [TOKEN, event({"error": {"message": "worker lost"}})], "error event: worker lost"),
         (200, [TOKEN, b"data: {oops\n\n"], "not JSON: {oops"),
         (200, [TOKEN, b"data: [DONE]\n\n"], "without a finish_reason"),
+        (200, [TOKEN, b"data: " + b"[" * 99 + b"]" * 99 + b"\n\n"], "without a finish_reason"),
+        (200, [event({"choices": [7, {"text": 1}], "usage": "x"})], "without a finish_reason"),
+        (200, [b"data: " + b"x" * (16 << 20)], "an event is over 16.0 MiB"),
         (200, [TOKEN, None], "connection failed"),
     ],
 )
@@ -167,6 +171,8 @@ def test_doubtful_counts_get_a_warning(server):
 def test_a_run_that_cannot_start_says_why(server):
     server.models = []
     assert "lists no model" in run(server.url, code=1).stderr
+    server.models = ["m" * (4 << 20)]
+    assert "the reply is over 4.0 MiB" in run(server.url, code=1).stderr
     server.authorization = "Bearer key"
     assert "HTTP 401: wrong key" in run(server.url, code=1).stderr
     assert "warm-up failed: HTTP 401" in run(server.url, "--model m --num-warmups 1", code=1).stderr
@@ -181,20 +187,20 @@ def test_a_server_that_is_down(request, kind):
 
 
 @pytest.mark.parametrize(
-    "flag, value, code",
+    "flag, value",
     [
-        ("--url", "", 1),
-        ("--url", "127.0.0.1", 1),
-        ("--prefix-len", "13", 1),
-        ("--extra-body", "[1]", 1),
-        ("--extra-body", "{", 1),
-        ("--api-key", "key\r\nX-Extra: 1", 1),
-        ("--request-rate", "1e-30", 1),
-        ("--max-concurrency", "0", 2),
+        ("--url", ""),
+        ("--url", "127.0.0.1"),
+        ("--prefix-len", "13"),
+        ("--extra-body", "[1]"),
+        ("--extra-body", "{"),
+        ("--api-key", "key\r\nX-Extra: 1"),
+        ("--request-rate", "1e-30"),
+        ("--max-concurrency", "0"),
     ],
 )
-def test_bad_flags_are_named(server, flag, value, code):
-    assert flag in run(server.url, "", flag, value, code=code).stderr
+def test_bad_flags_are_named(server, flag, value):
+    assert flag in run(server.url, "", flag, value, code=2).stderr
     assert not server.requests
 
 

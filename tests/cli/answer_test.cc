@@ -2,8 +2,12 @@
 
 #include <gmock/gmock.h>
 
+#include "engine/base/status.h"
+#include "tests/support/caps.h"
+#include "tests/support/status_matchers.h"
 #include "tools/cli/terminal.h"
 #include "tools/cli/timings.h"
+#include "tools/client/replies.h"
 
 namespace sluice::cli {
 namespace {
@@ -49,6 +53,37 @@ TEST(AnswerTest, PartsOfAnyShapeDoNoHarm) {
   const Answer answer = Joined({"7", R"({"delta":[1],"text":2})", R"({"delta":{"tool_calls":[3]}})",
                                 R"({"index":-1,"text":"a"})"});
   EXPECT_EQ(answer.ToJson()["text"], "a");
+}
+
+TEST(AnswerTest, AnAbsurdlyWideAnswerIsRefused) {
+  test::UnderCaps({}, [] {
+    const auto status_with = [](int count, bool calls) {
+      std::string items;
+      for (int i = 0; i < count; ++i) {
+        items += calls ? Message(R"({"index":)", i, "},") : Message("\"", i, "\":0,");
+      }
+      items.pop_back();
+      if (calls) items = R"("tool_calls":[)" + items + "]";
+      Answer answer;
+      answer.Add(*ParseJson(R"({"choices":[{"delta":{)" + items + "}}]}"), At(0));
+      return answer.status;
+    };
+    for (const bool calls : {false, true}) {
+      ASSERT_OK(status_with(4096, calls));
+      EXPECT_THAT(status_with(4097, calls), test::FailsWith("more than 4096"));
+      EXPECT_THAT(status_with(200'000, calls), test::FailsWith("more than 4096"));
+    }
+  });
+}
+
+TEST(AnswerTest, AByteOrderMarkAndEmptyEventsLoseNothing) {
+  Answer answer;
+  const std::string stream =
+      "\uFEFF"
+      R"(data: {"choices":[{"text":"a","id":"x"}]})"
+      "\n\ndata:\n\n";
+  ASSERT_OK(ChunkReader().Feed(stream, [&](const Json& chunk) { answer.Add(chunk, At(0)); }));
+  EXPECT_EQ(DumpJson(answer.ToJson()), R"({"text":"a"})");
 }
 
 TEST(TimingsTest, APhaseLastsWhileAnyAnswerIsInIt) {

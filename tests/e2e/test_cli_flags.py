@@ -145,6 +145,30 @@ def test_a_refusal_gives_the_nearest_thing(line, said):
     assert said in refusal(*line.split())
 
 
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("serve M --speculative-config.method draft_model", "no --speculative-model is given"),
+        ("""serve M -sc '{"method": "ngram", "model": "d"}'""", "uses no --speculative-model"),
+        ("serve M --quantization awq", "only fp8, llm-int8 and q8_0"),
+        ("serve M --load-format pt --port 0 --grpc-port 0", "has its weights in"),
+        ("serve M -tp 9", "from 1 to 8"),
+        ("generate M -p a -f b", "not both"),
+        ("chat --url localhost", "must start with http://"),
+        ("plan M --gpu h200 --device cpu", "Drop one"),
+        ("perplexity M", "MODEL FILE"),
+    ],
+)
+def test_flags_that_cannot_work_exit_with_2_so_that_nothing_restarts_them(tiny_model, line, said):
+    result = run("sluice", *(tiny_model if word == "M" else word for word in shlex.split(line)))
+    assert result.returncode == 2 and said in result.stderr
+
+
+def test_brackets_in_a_name_are_part_of_it(serve, tiny_model):
+    server = serve(tiny_model, "--served-model-name=[a,b]")
+    assert [model["id"] for model in server.get("/v1/models").json["data"]] == ["[a,b]"]
+
+
 def manual_rows():
     for line in (ROOT / "docs/migrating.md").read_text().splitlines():
         if line.startswith("| `-"):
@@ -173,6 +197,6 @@ def test_every_flag_in_the_manual_has_its_outcome_in_some_command():
                 said(command, name, value)
                 for command in commands or ["serve", "generate"]
                 for value in values[:1]
-                or ["{}" if re.search("(generation|speculative)-config", name) else "true"]
+                or ["{}" if re.search("(generation|speculative)-config|^-sc$", name) else "true"]
             )
             assert (all if commands else any)(fits in text for text in tried), name

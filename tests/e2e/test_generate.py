@@ -85,6 +85,11 @@ def test_several_choices_of_one_prompt_are_all_shown(url):
     assert [choice["text"] for choice in result["choices"]] == ["hi", "hi"]
 
 
+def test_messages_of_the_wrong_type_give_way_to_the_prompt(url):
+    output, _ = generate(*url, "-p", "hi", "--chat", "--extra-body", '{"messages": 7}')
+    assert output == "user\nhi\nassistant\n\n"
+
+
 def clear_runs(expected):
     """Those in which transformers' choice is nowhere a near-tie."""
     return [
@@ -330,5 +335,5 @@ def test_bad_input_is_named_before_the_model_is_looked_for(flags, cause):
 def test_a_missing_model_or_prompt_is_named(tiny_model):
     assert "no model was given" in refusal("generate", "-p", "a")
     with Terminal("generate", tiny_model) as terminal:
-        assert terminal.wait() == 1
+        assert terminal.wait() == 2
     assert "no prompt was given" in terminal.text

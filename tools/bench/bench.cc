@@ -6,6 +6,7 @@
 #include <random>
 
 #include "engine/base/log.h"
+#include "engine/base/usage_error.h"
 #include "kernels/cpu/limits.h"
 #include "proto/transport.h"
 #include "tools/bench/load.h"
@@ -80,7 +81,7 @@ absl::StatusOr<LoadResult> MeasureServer(const Options& options) {
 }
 
 absl::Status Run(const Options& options) {
-  RETURN_IF_ERROR(Validate(options));
+  RETURN_IF_ERROR(AsUsageError(Validate(options)));
   Report report;
   if (options.machine) {
     ASSIGN_OR_RETURN(report.machine, MeasureMachineLimits(options.threads));

@@ -9,6 +9,7 @@
 #include "proto/transport.h"
 #include "sluice/v1/inference.grpc.pb.h"
 #include "tools/bench/target.h"
+#include "tools/client/replies.h"
 
 namespace sluice::bench {
 namespace {
@@ -83,7 +84,7 @@ class StreamingCall : public Call {
     if (!status_.ok()) {
       record_.error = Describe(status_);
     } else if (!finished_) {
-      record_.error = "the stream ended without a finish_reason";
+      record_.error = kUnfinishedStream;
     }
   }
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "engine/base/status.h"
+#include "tools/bench/openai.h"
 #include "tools/client/http_client.h"
 
 namespace sluice::bench {
@@ -89,6 +90,7 @@ absl::Status Validate(const Options& options) {
     return InvalidArgument("--request-rate ", options.request_rate, " must be 0 or at least ",
                            kLowestRate);
   }
+  RETURN_IF_ERROR(GenerationFields(1, 0, 0, options.extra_body).status());
   return CheckApiKey(options.api_key);
 }
 

@@ -1,11 +1,10 @@
 #include "tools/bench/report.h"
 
-#include <algorithm>
 #include <array>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "engine/base/json.h"
+#include "engine/base/one_line.h"
 
 namespace sluice::bench {
 namespace {
@@ -43,10 +42,8 @@ std::string Label(const char* text) { return absl::StrFormat("%-22s", text); }
 template <typename... Values>
 std::string Line(const char* label, const absl::FormatSpec<Values...>& format,
                  const Values&... values) {
-  std::string text = absl::StrFormat(format, values...);
   // Some values come from the server, and must not steer the terminal.
-  std::ranges::replace_if(text, absl::ascii_iscntrl, ' ');
-  return Label(label) + text + "\n";
+  return Label(label) + OnOneLine(absl::StrFormat(format, values...)) + "\n";
 }
 
 std::string MachineLines(const MachineLimits& machine) {
@@ -129,7 +126,7 @@ std::string FormatJson(const Report& report) {
   Json json = Json::object();
   if (report.machine) AddMachine(*report.machine, json);
   if (report.load) AddLoad(*report.load, json);
-  return DumpJson(json) + "\n";
+  return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace sluice::bench

@@ -2,44 +2,66 @@
 
 #include <algorithm>
 
+#include "engine/base/status.h"
 #include "tools/client/replies.h"
 
 namespace sluice::cli {
 namespace {
 
-void Join(const Json& part, Json& whole);
+// Members and calls are searched one by one, so a server must not be able to send any number.
+constexpr size_t kMaxJoinedItems = 4096;
+
+absl::Status Join(const Json& part, Json& whole);
 
 bool ComesInPieces(std::string_view key) {
   return key == "text" || key == "content" || key == "reasoning_content" || key == "reasoning" ||
          key == "arguments";
 }
 
-void JoinToolCall(const Json& part, Json& calls) {
-  const auto same = std::find_if(calls.begin(), calls.end(), [&](const Json& call) {
-    return MemberOrNull(call, "index") == MemberOrNull(part, "index");
-  });
-  Join(part, same == calls.end() ? calls.emplace_back() : *same);
+absl::Status CheckSize(const Json& joined, const char* items) {
+  if (joined.size() <= kMaxJoinedItems) return absl::OkStatus();
+  return absl::DataLossError(Message("the answer has more than ", kMaxJoinedItems, " ", items));
 }
 
-void Join(const Json& part, Json& whole) {
+absl::Status JoinToolCall(const Json& part, Json& calls) {
+  const Json& index = MemberOrNull(part, "index");
+  const auto same = std::find_if(calls.begin(), calls.end(), [&](const Json& call) {
+    return MemberOrNull(call, "index") == index;
+  });
+  RETURN_IF_ERROR(Join(part, same == calls.end() ? calls.emplace_back() : *same));
+  return CheckSize(calls, "tool calls");
+}
+
+absl::Status JoinList(std::string_view key, const Json& items, Json& list) {
+  if (!list.is_array()) list = Json::array();
+  for (const Json& item : items) {
+    if (key == "tool_calls") {
+      RETURN_IF_ERROR(JoinToolCall(item, list));
+    } else {
+      list.push_back(item);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Join(const Json& part, Json& whole) {
   if (!whole.is_object()) whole = Json::object();
-  if (!part.is_object()) return;
+  if (!part.is_object()) return absl::OkStatus();
   for (const auto& [key, value] : part.items()) {
     if (value.is_null()) continue;
     Json& target = whole[key];
+    RETURN_IF_ERROR(CheckSize(whole, "fields in one object"));
     if (value.is_object()) {
-      Join(value, target);
+      RETURN_IF_ERROR(Join(value, target));
     } else if (value.is_array()) {
-      if (!target.is_array()) target = Json::array();
-      for (const Json& item : value) {
-        key == "tool_calls" ? JoinToolCall(item, target) : target.push_back(item);
-      }
+      RETURN_IF_ERROR(JoinList(key, value, target));
     } else if (value.is_string() && target.is_string() && ComesInPieces(key)) {
       target.get_ref<std::string&>() += value.get_ref<const std::string&>();
     } else {
       target = value;
     }
   }
+  return absl::OkStatus();
 }
 
 Json Flattened(const Json& choice) {
@@ -50,7 +72,8 @@ Json Flattened(const Json& choice) {
     for (const Json& call : calls) result["tool_calls"].emplace_back(call).erase("index");
   }
   for (const auto& [key, value] : choice.items()) {
-    if (key != "index" && key != "delta" && key != "text") result[key] = value;
+    // A line of results has its own index and id.
+    if (key != "index" && key != "id" && key != "delta" && key != "text") result[key] = value;
   }
   return result;
 }
@@ -62,8 +85,9 @@ void Answer::Add(const Json& chunk, Clock::time_point now) {
   const Json& parts = MemberOrNull(chunk, "choices");
   if (!parts.is_array()) return;
   for (const Json& part : parts) {
+    if (!status.ok()) return;
     if (!first_output && CarriesOutput(part)) first_output = now;
-    Join(part, choices[CountOf(MemberOrNull(part, "index")).value_or(0)]);
+    status = Join(part, choices[CountOf(MemberOrNull(part, "index")).value_or(0)]);
   }
 }
 

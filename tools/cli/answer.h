@@ -14,7 +14,7 @@ using Seconds = std::chrono::duration<double>;
 
 // What came of one request.
 struct Answer {
-  // Joins a chunk of the stream to what came before it.
+  // Joins a chunk of the stream to what came before it. One that is absurdly wide sets `status`.
   void Add(const Json& chunk, Clock::time_point now);
 
   // Whether the server has marked every choice as whole.

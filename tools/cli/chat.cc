@@ -5,6 +5,8 @@
 #include "absl/strings/ascii.h"
 #include "engine/base/status.h"
 #include "engine/base/suggestion.h"
+#include "engine/base/text_file.h"
+#include "engine/base/usage_error.h"
 #include "engine/text/utf8.h"
 #include "tools/cli/conversation.h"
 #include "tools/cli/interrupt.h"
@@ -102,6 +104,7 @@ absl::Status Obey(const std::string& command, const std::string& argument,
 
 absl::Status Handle(const Input& input, Conversation& conversation, const Aside& aside) {
   RETURN_IF_ERROR(WithContext(ValidateUtf8(input.text), "the message"));
+  RETURN_IF_ERROR(WithContext(DecodeText(input.text).status(), "the message"));
   if (absl::StripAsciiWhitespace(input.text).empty()) return absl::OkStatus();
   const std::string command = CommandOf(input);
   if (command.empty()) return conversation.Say(input.text);
@@ -138,7 +141,7 @@ absl::Status Converse(std::optional<Input> input, LineEditor& editor, Conversati
 }
 
 absl::Status Chat(const ChatOptions& options) {
-  RETURN_IF_ERROR(CheckOptions(options));
+  RETURN_IF_ERROR(AsUsageError(CheckOptions(options)));
   ASSIGN_OR_RETURN(Json fields, RequestFields(options));
   ASSIGN_OR_RETURN(std::string system, SystemPrompt(options));
   ASSIGN_OR_RETURN(const std::string prompt, Prompt(options));

@@ -65,10 +65,11 @@ Conversation::History Conversation::Fitting(History history, const std::string& 
     return client_.CountTokens(std::move(request)).value_or(0);
   };
   const int64_t context = *client_.context();
-  const int64_t longest_answer = fields_.contains("max_tokens") && fields_["max_tokens"].is_number()
-                                     ? fields_["max_tokens"].get<int64_t>()
-                                     : context;
-  if (tokens() <= context - std::min(context / 4, longest_answer)) return history;
+  const Json& max_tokens = MemberOrNull(fields_, "max_tokens");
+  int64_t room = context / 4;
+  if (max_tokens.is_number() && max_tokens < room)
+    room = max_tokens > 0 ? max_tokens.get<int64_t>() : 0;
+  if (tokens() <= context - room) return history;
   // Going down to half leaves the cached prefix as it is for the next few turns.
   do {
     history = history.subspan(1);

@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "engine/base/flags_foreign.h"
 #include "engine/base/log.h"
+#include "engine/base/usage_error.h"
 #include "tools/cli/batch.h"
 #include "tools/cli/interrupt.h"
 #include "tools/cli/shown_answer.h"
@@ -61,7 +62,7 @@ absl::StatusOr<std::vector<Entry>> ReadEntries(const GenerateOptions& options) {
     ASSIGN_OR_RETURN(const std::string prompt, Prompt(options));
     return std::vector<Entry>{{"the prompt", nullptr, Json{{"prompt", prompt}}}};
   }
-  if (!options.prompt.empty()) return InvalidArgument("give --prompt or a file of them, not both");
+  if (!options.prompt.empty()) return UsageError("give --prompt or a file of them, not both");
   ASSIGN_OR_RETURN(const std::string text, ReadText(options.file));
   absl::StatusOr<std::vector<Entry>> entries = ParsePromptFile(text, format == "jsonl");
   RETURN_IF_ERROR(WithContext(entries.status(), DisplayName(options.file)));
@@ -76,7 +77,9 @@ void Frame(bool chat, const std::string& system, Json& request) {
   if (chat && MemberOrNull(request, "prompt").is_string()) {
     Json message = ChatMessage("user", request["prompt"]);
     request.erase("prompt");
-    request["messages"].push_back(std::move(message));
+    Json& messages = request["messages"];
+    if (!messages.is_array()) messages = Json::array();
+    messages.push_back(std::move(message));
   }
   const Json& messages = MemberOrNull(request, "messages");
   if (system.empty() || !messages.is_array() || messages.empty()) return;
@@ -123,10 +126,10 @@ absl::StatusOr<std::vector<Entry>> PrepareRequests(const GenerateOptions& option
 }
 
 absl::Status Generate(GenerateOptions options) {
-  RETURN_IF_ERROR(CheckOptions(options));
+  RETURN_IF_ERROR(AsUsageError(CheckOptions(options)));
   if (options.prompt.empty() && options.file.empty()) {
     if (isatty(STDIN_FILENO) != 0) {
-      return InvalidArgument(
+      return UsageError(
           "no prompt was given. Use -p TEXT, -f FILE or a pipe, or \"sluice chat\" to converse.");
     }
     options.file = kStandardInput;

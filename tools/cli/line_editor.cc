@@ -6,6 +6,7 @@
 #include <clocale>
 #include <iostream>
 
+#include "engine/base/text_file.h"
 #include "engine/text/utf8.h"
 #include "tools/cli/interrupt.h"
 #include "tools/cli/terminal.h"
@@ -99,7 +100,8 @@ std::optional<std::string> LineEditor::ReadLine(const std::string& prompt) {
   std::string line;
   if (Interrupted() || !std::getline(std::cin, line) || Interrupted()) return std::nullopt;
   if (line.ends_with('\r')) line.pop_back();
-  return line;
+  // Drops a byte order mark. UTF-16 cannot be read by lines, and is left for the caller to refuse.
+  return IsValidUtf8(line) ? DecodeText(line).value_or(line) : line;
 }
 
 }  // namespace sluice::cli

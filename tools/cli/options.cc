@@ -5,6 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "engine/base/log.h"
+#include "engine/base/usage_error.h"
 #include "engine/text/utf8.h"
 #include "tools/cli/peer_flags.h"
 #include "tools/cli/text_input.h"
@@ -104,21 +105,27 @@ void WarnOfLocalFlags(ClusterOptions given) {
 
 absl::StatusOr<std::string> Typed(const char* flag, const std::string& text, bool no_escape) {
   std::string result = no_escape ? text : Unescaped(text);
-  RETURN_IF_ERROR(WithContext(ValidateUtf8(result), flag));
+  RETURN_IF_ERROR(AsUsageError(WithContext(ValidateUtf8(result), flag)));
   return result;
 }
 
 absl::StatusOr<std::string> TextOrFile(const char* flag, const std::string& text,
                                        const std::string& file, bool no_escape) {
   if (file.empty()) return Typed(flag, text, no_escape);
-  if (!text.empty()) return InvalidArgument("give ", flag, " or a file, not both");
+  if (!text.empty()) return UsageError("give ", flag, " or a file, not both");
   return ReadPrompt(file);
 }
 
-absl::StatusOr<Json> ParseObject(const char* flag, const std::string& text) {
+absl::StatusOr<Json> ParseObject(const std::string& source, const std::string& text) {
   absl::StatusOr<Json> json = ParseJson(text);
-  RETURN_IF_ERROR(WithContext(json.status(), flag));
-  if (!json->is_object()) return InvalidArgument(flag, " must be a JSON object");
+  RETURN_IF_ERROR(WithContext(json.status(), source));
+  if (!json->is_object()) return InvalidArgument(source, " must be a JSON object");
+  return json;
+}
+
+absl::StatusOr<Json> ObjectOfFlag(const char* flag, const std::string& text) {
+  absl::StatusOr<Json> json = ParseObject(flag, text);
+  RETURN_IF_ERROR(AsUsageError(json.status()));
   return json;
 }
 
@@ -128,7 +135,7 @@ absl::Status AddBias(const std::string& text, Json& fields) {
   double bias = 0;
   if (sign == text.npos || !absl::SimpleAtoi(text.substr(0, sign), &id) ||
       !absl::SimpleAtod(text.substr(sign), &bias) || std::isnan(bias)) {
-    return InvalidArgument("--logit-bias is \"", text, "\", and not of the form 15043+1 or 2-inf");
+    return UsageError("--logit-bias is \"", text, "\", and not of the form 15043+1 or 2-inf");
   }
   fields["logit_bias"][std::to_string(id)] = std::clamp(bias, -kLargestBias, kLargestBias);
   return absl::OkStatus();
@@ -138,7 +145,9 @@ absl::Status AddSchema(const ClientOptions& options, Json& fields) {
   ASSIGN_OR_RETURN(const std::string text, TextOrFile("--json-schema", options.json_schema,
                                                       options.json_schema_file, true));
   if (text.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Json schema, ParseObject("--json-schema", text));
+  const std::string& file = options.json_schema_file;
+  ASSIGN_OR_RETURN(const Json schema, file.empty() ? ObjectOfFlag("--json-schema", text)
+                                                   : ParseObject(DisplayName(file), text));
   fields["response_format"] = {{"type", "json_schema"},
                                {"json_schema", {{"name", "answer"}, {"schema", schema}}}};
   return absl::OkStatus();
@@ -205,11 +214,11 @@ absl::StatusOr<Json> RequestFields(const ClientOptions& options) {
                    TextOrFile("--grammar", options.grammar, options.grammar_file, true));
   if (!grammar.empty()) fields["structured_outputs"]["grammar"] = grammar;
   for (const std::string& text : options.chat_template_kwargs) {
-    ASSIGN_OR_RETURN(const Json variables, ParseObject("--chat-template-kwargs", text));
+    ASSIGN_OR_RETURN(const Json variables, ObjectOfFlag("--chat-template-kwargs", text));
     fields["chat_template_kwargs"].update(variables);
   }
   for (const std::string& text : options.extra_body) {
-    ASSIGN_OR_RETURN(const Json extra, ParseObject("--extra-body", text));
+    ASSIGN_OR_RETURN(const Json extra, ObjectOfFlag("--extra-body", text));
     fields.update(extra);
   }
   return fields;

@@ -1,7 +1,6 @@
 #include "tools/cli/text_input.h"
 
 #include <fcntl.h>
-#include <iconv.h>
 #include <unistd.h>
 
 #include <array>
@@ -10,9 +9,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 #include "engine/base/files.h"
 #include "engine/base/status.h"
+#include "engine/base/text_file.h"
 #include "engine/text/utf8.h"
 
 namespace sluice::cli {
@@ -32,29 +31,10 @@ absl::StatusOr<std::string> ReadBytes(const std::string& path) {
   return bytes;
 }
 
-absl::StatusOr<std::string> FromUtf16(std::string bytes) {
-  std::string text(2 * bytes.size(), '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  size_t in_left = bytes.size();
-  size_t out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  if (in_left > 0) return InvalidArgument("not valid UTF-16 at byte ", bytes.size() - in_left);
-  text.resize(text.size() - out_left);
-  return text;
-}
-
 absl::StatusOr<std::string> ReadAndDecode(const std::string& path) {
-  constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
-  ASSIGN_OR_RETURN(std::string text, ReadBytes(path));
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    ASSIGN_OR_RETURN(text, FromUtf16(std::move(text)));
-  }
-  if (text.starts_with(kUtf8Mark)) text.erase(0, kUtf8Mark.size());
-  if (text.find('\0') != text.npos) return InvalidArgument("it holds NUL bytes. Save it as UTF-8.");
-  return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
+  ASSIGN_OR_RETURN(std::string bytes, ReadBytes(path));
+  ASSIGN_OR_RETURN(std::string text, DecodeText(std::move(bytes)));
+  return WithUnixLineEnds(std::move(text));
 }
 
 }  // namespace

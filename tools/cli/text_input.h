@@ -13,8 +13,7 @@ inline constexpr char kStandardInput[] = "-";
 // How messages name the file.
 std::string DisplayName(const std::string& path);
 
-// A file, a pipe or kStandardInput, in UTF-8 or in UTF-16 with a byte order mark. The result has no
-// such mark and ends its lines with "\n". UTF-8 is not checked.
+// A file, a pipe or kStandardInput, decoded as DecodeText does. Its lines end with "\n".
 absl::StatusOr<std::string> ReadText(const std::string& path);
 
 // The same as one prompt: checked, and without the newline that ends the file.

@@ -10,6 +10,7 @@
 
 #include "absl/strings/ascii.h"
 #include "engine/base/check.h"
+#include "engine/base/files.h"
 #include "engine/base/status.h"
 #include "tools/client/replies.h"
 
@@ -91,6 +92,8 @@ class Exchange {
     if (status() != 0 && status() != 200) {
       return Message("HTTP ", status(), ": ", DescribeError(body_));
     }
+    if (body_.size() > kMaxKeptBodyBytes)
+      return "the reply is over " + FormatBytes(kMaxKeptBodyBytes);
     if (result == CURLE_OPERATION_TIMEDOUT) return "no whole answer within --timeout";
     if (result != CURLE_OK) return Message("connection failed: ", curl_easy_strerror(result));
     return "";

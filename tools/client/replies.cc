@@ -76,7 +76,7 @@ absl::Status ChunkReader::Feed(std::string_view bytes,
                                absl::FunctionRef<void(const Json&)> on_chunk) {
   ASSIGN_OR_RETURN(const std::vector<std::string> events, parser_.Feed(bytes));
   for (const std::string& data : events) {
-    if (data == "[DONE]") continue;
+    if (data.empty() || data == "[DONE]") continue;
     const absl::StatusOr<Json> chunk = ParseJson(data);
     if (!chunk.ok()) return absl::DataLossError("an event is not JSON: " + DescribeError(data));
     if (FindMember(*chunk, "error") != nullptr) {

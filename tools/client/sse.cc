@@ -23,6 +23,8 @@ absl::StatusOr<std::vector<std::string>> SseParser::Feed(std::string_view bytes)
 }
 
 void SseParser::EndLine(std::vector<std::string>& events) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";  // May start the stream.
+  if (line_.starts_with(kByteOrderMark)) line_.erase(0, kByteOrderMark.size());
   if (line_.empty() && !data_.empty()) {
     data_.pop_back();
     events.push_back(std::exchange(data_, {}));
