@@ -11,27 +11,34 @@ import os
 import random
 import re
 import signal
-import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-BIN_DIR = Path(os.environ.get("SLUICE_BIN_DIR", Path(__file__).resolve().parents[1] / "build/bin"))
+from measuring import (
+    BIN_DIR,
+    DEFAULT_MODEL,
+    FREE_PORTS,
+    cpu_seconds,
+    listening,
+    report,
+    report_heading,
+)
+
 PATIENCE = 300
 TENANTS, PREFIX_TOKENS, QUESTION_TOKENS, OUTPUT_TOKENS = 16, 512, 16, 16
 POOL_TOKENS = 10 * (PREFIX_TOKENS + QUESTION_TOKENS + OUTPUT_TOKENS)
 BASELINE, DEFAULT = "round-robin", "cache-aware"
+NAME_WIDTH = 56
 
 
 @dataclass
 class Program:
-    process: subprocess.Popen[str]
+    pid: int
     http_address: str
     grpc_address: str
 
@@ -59,22 +66,11 @@ class Program:
                 sys.exit(f"{name} did not reach {total}")
             time.sleep(interval)
 
-    def cpu_seconds(self) -> float:
-        return time.clock_gettime((~self.process.pid << 3) | 2)  # As clock_getcpuclockid makes it.
-
 
 @contextmanager
 def start(program: str, *flags: str) -> Iterator[Program]:
-    command = [str(BIN_DIR / program), "--port=0", "--grpc-port=0", "--log-level=error", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout is not None
-            urls = dict(re.findall(r"(\w+)://(\S+)", process.stdout.readline()))
-            if not urls:
-                sys.exit(f"{program} did not start")
-            yield Program(process, urls["http"], urls["grpc"])
-        finally:
-            process.kill()
+    with listening(BIN_DIR / program, *FREE_PORTS, "--log-level=error", *flags) as (pid, addresses):
+        yield Program(pid, addresses["http"], addresses["grpc"])
 
 
 @contextmanager
@@ -105,7 +101,7 @@ def fail_over(options: argparse.Namespace, fault: signal.Signals) -> tuple[float
             next(events)
         victim = workers[router.by_replica("worker_sequences_in_flight").index(1)]
         signalled = time.monotonic()
-        victim.process.send_signal(fault)
+        os.kill(victim.pid, fault)
         router.wait_for("worker_sequences_total", 2, interval=0.001)
         resent = time.monotonic()
         router.wait_for("failovers_total", 1, interval=0.005)
@@ -136,11 +132,13 @@ def serve_all(
             usage = json.loads(router.fetch("/v1/completions", body))["usage"]
             return int(usage["prompt_tokens_details"]["cached_tokens"])
 
-        cpu_before, began = [worker.cpu_seconds() for worker in workers], time.monotonic()
+        cpu_before, began = [cpu_seconds(worker.pid) for worker in workers], time.monotonic()
         with ThreadPoolExecutor(options.concurrency) as clients:
             cached = sum(clients.map(cached_tokens, prompts))
         seconds = time.monotonic() - began
-        cpu = max(w.cpu_seconds() - before for w, before in zip(workers, cpu_before, strict=True))
+        cpu = max(
+            cpu_seconds(w.pid) - before for w, before in zip(workers, cpu_before, strict=True)
+        )
         most = max(router.by_replica("worker_sequences_total"))
     return {
         "requests/s": len(prompts) / seconds,
@@ -150,16 +148,15 @@ def serve_all(
     }
 
 
-def report(name: str, values: list[float]) -> None:
-    median = statistics.median(values)
-    print(f"{name:56} {median:8.2f} {min(values):8.2f} {max(values):8.2f}", flush=True)
-
-
 def report_failover(options: argparse.Namespace) -> None:
     for fault, times in [(signal.SIGKILL, 7), (signal.SIGSTOP, 2)]:
         trials = [fail_over(options, fault) for _ in range(times * options.rounds)]
-        report(f"{fault.name} to sent again, ms", [1000 * resent for resent, _ in trials])
-        report(f"{fault.name} to next token, ms", [1000 * resumed for _, resumed in trials])
+        report(
+            f"{fault.name} to sent again, ms", [1000 * resent for resent, _ in trials], NAME_WIDTH
+        )
+        report(
+            f"{fault.name} to next token, ms", [1000 * resumed for _, resumed in trials], NAME_WIDTH
+        )
 
 
 def report_routing(options: argparse.Namespace, traffic: str) -> None:
@@ -171,22 +168,28 @@ def report_routing(options: argparse.Namespace, traffic: str) -> None:
             runs[policy].append(serve_all(options, policy, prompts))
     for policy, rounds in runs.items():
         for name in rounds[0]:
-            report(f"{traffic}, {policy}, {name}", [figures[name] for figures in rounds])
+            report(
+                f"{traffic}, {policy}, {name}", [figures[name] for figures in rounds], NAME_WIDTH
+            )
     for name in ["requests/s", "requests/s of the busier CPU"]:
         pairs = zip(runs[DEFAULT], runs[BASELINE], strict=True)
-        report(f"{traffic}, ratio of {name}", [ours[name] / base[name] for ours, base in pairs])
+        report(
+            f"{traffic}, ratio of {name}",
+            [ours[name] / base[name] for ours, base in pairs],
+            NAME_WIDTH,
+        )
 
 
 def main() -> None:
     parts = ["failover", "shared", "unshared"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--threads", type=int, default=1, help="of each worker")
     parser.add_argument("--concurrency", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    print(f"{'':56} {'median':>8} {'min':>8} {'max':>8}")
+    report_heading(NAME_WIDTH)
     for part in [options.only] if options.only else parts:
         if part == "failover":
             report_failover(options)

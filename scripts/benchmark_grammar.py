@@ -18,8 +18,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from benchmark_router import BIN_DIR, PATIENCE, listening
+from gguf_file import byte_alphabet
+from measuring import BIN_DIR, serve
 
+PATIENCE = 120
 LLAMA_3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -74,9 +76,7 @@ CASES = {
 
 def from_tiktoken(path: Path) -> str:
     """A tokenizer.json for Llama 3's tokenizer.model."""
-    shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    hidden = [byte for byte in range(256) if byte not in shown]
-    letters = {b: chr(b) for b in shown} | {b: chr(256 + i) for i, b in enumerate(hidden)}
+    letters = byte_alphabet()
     vocab = {
         "".join(letters[byte] for byte in base64.b64decode(token)): int(rank)
         for token, rank in map(str.split, path.read_text().splitlines())
@@ -158,15 +158,15 @@ def measure_neighbours(folder: Path, threads: int) -> None:
         "torch_dtype": "bfloat16",
     }
     (folder / "config.json").write_text(json.dumps(config))
-    flags = ["--load-format=dummy", f"--threads={threads}", "--port=0", "--grpc-port=0"]
+    flags = ["--load-format=dummy", f"--threads={threads}"]
     neighbours = {
         "Nothing": None,
         "A schema that is slow to compile": {"json": STRING | {"pattern": "^.{0,900}!$"}},
     }
     print("\n| Beside | Gap between tokens, median µs | p99 | A new schema's first token, ms |")
     print("|---|---|---|---|")
-    with listening(BIN_DIR / "sluice", "serve", folder, *flags) as (_, ports):
-        port = ports[0]
+    with serve(str(folder), flags) as server:
+        port = int(server.url.rpartition(":")[2])
         arrivals(port, max_tokens=1, structured_outputs={"json": ORDER})  # Loads the vocabulary.
         for name, outputs in neighbours.items():
             neighbour = send(port, structured_outputs=outputs, max_tokens=1)

@@ -17,9 +17,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
-BIN_DIR = Path(os.environ.get("SLUICE_BIN_DIR", Path(__file__).resolve().parents[1] / "build/bin"))
+from measuring import BIN_DIR, FREE_PORTS, SLUICE, cpu_seconds, listening, memory_bytes
+
 ONE_TOKEN = b'"delta":{"content":"a"}'
 END_OF_CHUNKS = b"\r\n0\r\n\r\n"
 PATIENCE = 120
@@ -30,19 +30,12 @@ Figures = dict[str, float]
 @dataclass
 class Router:
     pid: int
-    http_port: int
-    grpc_port: int
-
-    def cpu_seconds(self) -> float:
-        """Of all its threads, in the kernel too."""
-        return time.clock_gettime((~self.pid << 3) | 2)  # As clock_getcpuclockid makes it.
-
-    def resident_bytes(self) -> int:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return 1024 * int(re.findall(r"VmRSS:\s*(\d+)", status)[0])
+    http_address: str
+    grpc_address: str
 
     def connect(self) -> socket.socket:
-        return socket.create_connection(("127.0.0.1", self.http_port), PATIENCE)
+        host, port = self.http_address.split(":")
+        return socket.create_connection((host, int(port)), PATIENCE)
 
     def get(self, path: str) -> bytes:
         """The whole reply, over a new connection."""
@@ -57,27 +50,17 @@ class Router:
 
 
 @contextmanager
-def listening(*command: object) -> Iterator[tuple[int, list[int]]]:
-    """Runs a server, and gives its process id and the ports that it printed."""
-    arguments = list(map(str, command))
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        try:
-            assert process.stdout is not None
-            ports = re.findall(rb"127\.0\.0\.1:(\d+)", process.stdout.readline())
-            yield process.pid, list(map(int, ports))
-        finally:
-            process.kill()
-
-
-@contextmanager
 def cluster(step_ms: int) -> Iterator[Router]:
     with (
-        listening(BIN_DIR / "../tests/id_worker", "--step-ms", step_ms) as (_, [worker]),
+        listening(BIN_DIR / "../tests/id_worker", "--step-ms", step_ms) as (_, worker),
         listening(
-            BIN_DIR / "sluice-router", f"--workers=127.0.0.1:{worker}", "--port=0", "--grpc-port=0"
-        ) as (pid, ports),
+            BIN_DIR / "sluice-router",
+            f"--workers={worker['grpc']}",
+            *FREE_PORTS,
+            stderr=subprocess.DEVNULL,
+        ) as (pid, addresses),
     ):
-        router = Router(pid, *ports)
+        router = Router(pid, addresses["http"], addresses["grpc"])
         deadline = time.monotonic() + PATIENCE
         while b" 200 " not in router.get("/health"):
             assert time.monotonic() < deadline, "the router did not become ready"
@@ -132,27 +115,27 @@ def read_streams(clients: list[socket.socket], tokens: int) -> int:
 
 def http_events(streams: int, step_ms: int, tokens: int) -> Figures:
     with cluster(step_ms) as router, ExitStack() as stack:
-        before = router.cpu_seconds()
+        before = cpu_seconds(router.pid)
         reads = read_streams(open_streams(router, streams, tokens, stack), tokens)
-        cpu_seconds = router.cpu_seconds() - before
+        seconds = cpu_seconds(router.pid) - before
     name = "1 stream" if streams == 1 else f"{streams} streams"
     return {
-        f"HTTP, {name}: events per CPU second": streams * tokens / cpu_seconds,
+        f"HTTP, {name}: events per CPU second": streams * tokens / seconds,
         f"HTTP, {name}: events per read": streams * tokens / reads,
     }
 
 
 def grpc_events(streams: int, step_ms: int, tokens: int) -> Figures:
     with cluster(step_ms) as router:
-        before = router.cpu_seconds()
+        before = cpu_seconds(router.pid)
         load = [f"--max-concurrency={streams}", f"--num-prompts={streams}", "--num-warmups=0"]
         sizes = ["--endpoint=chat", "--input-len=1", f"--output-len={tokens}"]
-        url = f"--url=grpc://127.0.0.1:{router.grpc_port}"
-        command = [str(BIN_DIR / "sluice"), "bench", url, *load, *sizes]
+        url = f"--url=grpc://{router.grpc_address}"
+        command = [str(SLUICE), "bench", url, *load, *sizes]
         subprocess.run(command, check=True, capture_output=True)
-        cpu_seconds = router.cpu_seconds() - before
+        seconds = cpu_seconds(router.pid) - before
         assert router.outputs() == streams * tokens
-    return {f"gRPC, {streams} streams: events per CPU second": streams * tokens / cpu_seconds}
+    return {f"gRPC, {streams} streams: events per CPU second": streams * tokens / seconds}
 
 
 def latency(samples: int = 300, step_ms: int = 5) -> Figures:
@@ -180,7 +163,7 @@ def latency(samples: int = 300, step_ms: int = 5) -> Figures:
 
 def many_streams(streams: int = 5000, step_ms: int = 1000, probes: int = 300) -> Figures:
     with cluster(step_ms) as router, ExitStack() as stack:
-        before = router.resident_bytes()
+        before = memory_bytes(router.pid, "VmRSS")
         for client in open_streams(router, streams, 1000, stack):
             receive(client, ONE_TOKEN)
         waits = []
@@ -189,7 +172,7 @@ def many_streams(streams: int = 5000, step_ms: int = 1000, probes: int = 300) ->
             assert b" 200 " in router.get("/health")
             waits.append(1e3 * (time.monotonic() - start))
             time.sleep(0.01)
-        grown = router.resident_bytes() - before
+        grown = memory_bytes(router.pid, "VmRSS") - before
         assert f"requests_in_flight {streams}\n".encode() in router.get("/metrics")
     return {
         f"{streams} open streams: kB each": grown / streams / 1e3,

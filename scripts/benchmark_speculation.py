@@ -3,16 +3,14 @@
 
 import argparse
 import json
-import re
 import shlex
 import sys
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from benchmark import DEFAULT_MODEL, Server, report, serve
+from measuring import DEFAULT_MODEL, Server, report, report_heading, serve
 
 CODE = '''def total_price(items, tax_rate):
     """Return the price of all items, with tax."""
@@ -44,7 +42,6 @@ TASKS = {
     "story": Task(STORY, 96, 0.8),
     "16 stories": Task(STORY, 32, 0.8, streams=16),
 }
-OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def answer(server: Server, task: Task, seed: int, salt: str) -> Any:
@@ -55,8 +52,7 @@ def answer(server: Server, task: Task, seed: int, salt: str) -> Any:
         "seed": seed,
         "cache_salt": salt,
     }
-    reply = OPENER.open(f"{server.url}/v1/chat/completions", json.dumps(body).encode())
-    return json.load(reply)["choices"]
+    return json.loads(server.fetch("/v1/chat/completions", body))["choices"]
 
 
 def run(server: Server, task: Task, turn: int) -> tuple[float, list[Any]]:
@@ -70,9 +66,8 @@ def run(server: Server, task: Task, turn: int) -> tuple[float, list[Any]]:
 
 
 def counts(server: Server) -> list[float]:
-    metrics = OPENER.open(f"{server.url}/metrics").read().decode()
     names = ["generation", "spec_decode_num_draft", "spec_decode_num_accepted"]
-    return [float(re.findall(rf"\nsluice_{n}_tokens_total\S* (\S+)", metrics)[0]) for n in names]
+    return [server.metric(f"{name}_tokens_total") for name in names]
 
 
 def compare(plain: Server, guessing: Server, name: str, rounds: int) -> None:
@@ -107,7 +102,7 @@ def main() -> None:
     ):
         for server in plain, guessing:
             run(server, Task(STORY, 8, 0), 0)
-        print(f"{'':34} {'median':>8} {'min':>8} {'max':>8}")
+        report_heading()
         for name in options.tasks:
             compare(plain, guessing, name, options.rounds)
 

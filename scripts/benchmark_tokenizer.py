@@ -15,7 +15,7 @@ from statistics import median
 from typing import Any
 
 import tokenizers
-from benchmark import SLUICE
+from measuring import SLUICE
 
 PROGRAM = SLUICE.parents[1] / "tests/encode_speed"
 PROMPT_CHARACTERS = 4000

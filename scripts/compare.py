@@ -20,10 +20,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmark import bench
 from compare_report import PEER, SLUICE, plot, table
 from compare_servers import cpu_seconds, serve_peer, serve_sluice
 from compare_workloads import WORKLOADS, Client, ComparisonError, Figures, Model, read_model
+from measuring import bench
 
 # What a waiting server may use while the other is measured: a share of one core, and a moment in
 # which its threads still spin after their last step.

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
-from benchmark import Server, serve
 from compare_workloads import PATIENCE, ComparisonError, Workload
+from measuring import Server, children, serve
 
 LOOPBACK = "127.0.0.1"
 LOG_TAIL_BYTES = 2000
@@ -72,5 +72,4 @@ def cpu_seconds(pid: int) -> float:
     """Used so far by a process and its children."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     own = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return own + sum(cpu_seconds(int(child)) for child in children)
+    return own + sum(map(cpu_seconds, children(pid)))

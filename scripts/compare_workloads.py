@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import gguf_file
-from benchmark import Server, load
+from measuring import Server, load
 
 PREFILL_TOKENS = 512
 LONG_CONTEXT = 4096

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import lm_eval
-from benchmark import serve
 from lm_eval.tasks import TaskManager
+from measuring import serve
 
 # Nats for each request. Float32 rounding gives up to 1e-5 a token, and none has 1,000 tokens.
 BOUND = 1e-2

@@ -10,7 +10,7 @@ import struct
 import tempfile
 from pathlib import Path
 
-from benchmark import KV_BYTES, KV_TOKENS, LLAMA_1B_SHAPE, ROOT, load, serve
+from measuring import KV_BYTES, KV_TOKENS, LLAMA_1B_SHAPE, ROOT, load, serve
 
 TOKENIZER = ROOT / "tests/fixtures/models/gqa-bf16/tokenizer.json"
 AT_LOAD = ["none", "fp8", "llm-int8", "q8_0"]

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 import torch
-from benchmark import SLUICE
+from measuring import SLUICE
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import gguf_file
-from benchmark import LLAMA_1B_SHAPE
 from gguf_file import CONTROL_TOKEN, F16, F32, NORMAL_TOKEN, Tensor
+from measuring import LLAMA_1B_SHAPE
 
 CONTROL_NAMES = ["<|begin_of_text|>", "<|end_of_text|>"]
 POOL_SIZE = 1 << 18

@@ -6,7 +6,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmark import KV_TOKENS, LLAMA_1B_SHAPE, Server, load, report, serve
+from measuring import KV_TOKENS, LLAMA_1B_SHAPE, Server, load, report, report_heading, serve
 
 # Streams, prompt tokens, output tokens, and the figure to read.
 WORKLOADS = {
@@ -42,7 +42,7 @@ def main() -> None:
     options, flags = parser.parse_known_args()
     flags += ["--load-format=dummy", "--device=cpu", f"--threads={options.ranks}"]
     flags += [f"--max-model-len={KV_TOKENS}", f"--kv-cache-tokens={KV_TOKENS}"]
-    print(f"{'':34} {'median':>8} {'min':>8} {'max':>8}")
+    report_heading()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(LLAMA_1B_SHAPE))
         ranks = f"--tensor-parallel-size={options.ranks}"

@@ -66,16 +66,10 @@ install_python_tools() {
 
 # For programs that Debian lacks. They come from conda-forge where a client for that is at hand.
 install_from_conda_forge() {
-  local name client
+  local name
   for name in "$@"; do
     if command -v "$name" >/dev/null || [[ -x $TOOLS/$name/bin/$name ]]; then continue; fi
-    if client=$(command -v micromamba || command -v mamba || command -v conda); then
-      echo "Installing $name from conda-forge into $TOOLS/$name"
-      "$client" create --yes --quiet --prefix "$PWD/$TOOLS/$name" --override-channels \
-        --channel conda-forge "$name"
-    else
-      echo "Neither $name nor micromamba is on PATH, so the checks that need it will be skipped."
-    fi
+    scripts/conda_forge.sh "$PWD/$TOOLS/$name" "$name"
   done
 }
 

@@ -7,21 +7,6 @@ cd "$(dirname "$0")/.."
 readonly CONDA_PACKAGES=(bubblewrap docker-compose etcd kubernetes-helm kubernetes-server)
 readonly TOOLS=$PWD/build/tools-env
 
-# Debian has neither Helm nor kube-apiserver.
-install_kubernetes() {
-  local client prefix=$TOOLS/kubernetes
-  [[ $(cat "$prefix/installed.txt" 2>/dev/null) == "${CONDA_PACKAGES[*]}" ]] && return
-  if ! client=$(command -v micromamba || command -v mamba || command -v conda); then
-    echo "Without micromamba, mamba or conda, tests skip that need: ${CONDA_PACKAGES[*]}"
-    return
-  fi
-  echo "Installing from conda-forge into $prefix: ${CONDA_PACKAGES[*]}"
-  rm -rf "$prefix"
-  "$client" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    "${CONDA_PACKAGES[@]}"
-  echo "${CONDA_PACKAGES[*]}" >"$prefix/installed.txt"
-}
-
 # conda-forge has no promtool. The packages are only unpacked, as installing them starts a service.
 install_prometheus() {
   local package prefix=$TOOLS/prometheus packages=(prometheus)
@@ -42,5 +27,6 @@ install_prometheus() {
   done
 }
 
-install_kubernetes
+# Debian has neither Helm nor kube-apiserver.
+scripts/conda_forge.sh "$TOOLS/kubernetes" "${CONDA_PACKAGES[@]}"
 install_prometheus

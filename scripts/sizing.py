@@ -3,15 +3,13 @@
 
 import argparse
 import json
-import re
 import statistics
 import subprocess
 import tempfile
-import urllib.request
 from pathlib import Path
 from typing import Any
 
-from benchmark import SLUICE, Server, load, serve
+from measuring import SLUICE, load, serve
 
 # With 24 layers it has 1.27 B parameters in 5.1 GB, and 393 kB of KV a token.
 SHAPE = {
@@ -34,22 +32,15 @@ def plan(folder: str, *flags: str) -> Any:
     return json.loads(subprocess.check_output(command))
 
 
-def counter(server: Server, name: str) -> float:
-    """The sum over the replicas."""
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    text = opener.open(f"{server.url}/metrics").read().decode()
-    return sum(map(float, re.findall(rf"^sluice_{name}\{{.*\}} (\S+)", text, re.MULTILINE)))
-
-
 def measure(folder: str, flags: list[str], requests: int, rounds: int, bandwidth: float) -> str:
     with serve(folder, COMMON + flags) as server:
         rates = [
             load(server, requests, INPUT, OUTPUT)["output_tokens_per_second"] for _ in range(rounds)
         ]
         seconds = requests * OUTPUT / statistics.median(rates)
-        share = counter(server, "step_read_bytes_total") / rounds / seconds / bandwidth
-        host = counter(server, "step_host_seconds_total")
-        host /= host + counter(server, "step_device_seconds_total")
+        share = server.metric("step_read_bytes_total") / rounds / seconds / bandwidth
+        host = server.metric("step_host_seconds_total")
+        host /= host + server.metric("step_device_seconds_total")
     return f"{seconds:.1f} | {share:.0%} | {host:.2%}"
 
 
