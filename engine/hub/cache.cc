@@ -96,7 +96,9 @@ absl::Status RepoCache::FetchOne(const RemoteFile& file, Client& client) const {
   if (FileSize(entry) == file.size) return absl::OkStatus();
   ASSIGN_OR_RETURN(const FileLock lock,
                    FileLock::Acquire(locks_ / (BlobName(file) + ".lock"), file.name));
-  if (FileSize(Blob(file)) != file.size) {
+  if (FileSize(entry) == file.size) return absl::OkStatus();  // The lock's last holder got it.
+  const bool is_new = FileSize(Blob(file)) != file.size;
+  if (is_new) {
     const fs::path partial = lock.held() ? ResumableBlob(file) : UniqueSibling(Blob(file));
     const absl::Status status = DownloadBlob(file, partial, client);
     if (absl::IsDataLoss(status) || !lock.held()) unlink(partial.c_str());
@@ -104,7 +106,13 @@ absl::Status RepoCache::FetchOne(const RemoteFile& file, Client& client) const {
   }
   // huggingface_hub believes such a mark even beside the file.
   unlink((folder_ / ".no_exist" / file.commit / file.name).c_str());
-  return ReplaceWithLink(entry, Blob(file).lexically_relative(entry.parent_path()));
+  if (client.settings().make_links) {
+    ASSIGN_OR_RETURN(const bool linked,
+                     ReplaceWithLink(entry, Blob(file).lexically_relative(entry.parent_path())));
+    if (linked) return absl::OkStatus();
+  }
+  // Other snapshots may have links to an older blob.
+  return is_new ? ReplaceByMoving(entry, Blob(file)) : ReplaceWithCopy(entry, Blob(file));
 }
 
 absl::Status RepoCache::DownloadBlob(const RemoteFile& file, const fs::path& partial_path,

@@ -14,7 +14,7 @@ namespace sluice::hub {
 
 // One repository's part of the cache, laid out as huggingface_hub does:
 //   blobs/ETAG                 contents, present only once verified
-//   snapshots/COMMIT/NAME      relative links to blobs
+//   snapshots/COMMIT/NAME      relative links to blobs, or without links the contents themselves
 //   .no_exist/COMMIT/NAME      empty marks for files that the commit lacks
 //   refs/REVISION              the commit of a branch or tag
 // and one file of our own, which it passes over:

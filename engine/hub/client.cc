@@ -204,10 +204,36 @@ absl::StatusOr<HttpResponse> Client::Head(const std::string& revision, const std
     ASSIGN_OR_RETURN(response, SendFollowingRedirects({.url = FileUrl(revision, name),
                                                        .timeout = settings_.metadata_timeout}));
     const bool answered = response.ok() || !response.redirect.empty() || IsMissingFile(response);
-    return answered ? absl::OkStatus() : Refusal(response, revision);
+    if (!answered) return Refusal(response, revision);
+    if (response.ok() && response.headers.contains("x-repo-commit") &&
+        !response.headers.contains("x-linked-size") &&
+        !response.headers.contains("content-length")) {
+      ASSIGN_OR_RETURN(response.headers["content-length"],
+                       MeasureFile(response.Header("x-repo-commit"), name));
+    }
+    return absl::OkStatus();
   };
   RETURN_IF_ERROR(Attempt(attempt, retries));
   return response;
+}
+
+// For a proxy that leaves the size out of its answers to HEAD.
+absl::StatusOr<std::string> Client::MeasureFile(const std::string& revision,
+                                                const std::string& name) {
+  uint64_t received = 0;
+  const HttpRequest request = {
+      .url = FileUrl(revision, name),
+      .headers = {"Range: bytes=0-0"},
+      .timeout = settings_.download_timeout,
+      .on_body = [&](const HttpResponse& /*response*/, std::string_view piece) {
+        received += piece.size();
+        return absl::OkStatus();
+      }};
+  ASSIGN_OR_RETURN(const HttpResponse response, SendFollowingRedirects(request));
+  if (response.status == 416) return "0";
+  if (!response.ok()) return Refusal(response, revision);
+  const std::string range = response.Header("content-range");
+  return response.status == 206 ? range.substr(range.rfind('/') + 1) : std::to_string(received);
 }
 
 // Starts at the hub each time, since the storage address that it hands out expires.

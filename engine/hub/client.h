@@ -41,6 +41,7 @@ class Client {
  private:
   absl::StatusOr<HttpResponse> Head(const std::string& revision, const std::string& name,
                                     Retries retries);
+  absl::StatusOr<std::string> MeasureFile(const std::string& revision, const std::string& name);
   absl::Status DownloadOnce(const RemoteFile& file, PartialBlob& blob);
   absl::StatusOr<HttpResponse> SendFollowingRedirects(HttpRequest request);
   absl::Status Attempt(const std::function<absl::Status()>& attempt, Retries retries);

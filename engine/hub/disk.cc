@@ -97,15 +97,32 @@ absl::Status ReplaceFile(const fs::path& path, std::string_view contents) {
   return status;
 }
 
-absl::Status ReplaceWithLink(const fs::path& path, const fs::path& target) {
+absl::Status ReplaceWithCopy(const fs::path& path, const fs::path& source) {
+  ASSIGN_OR_RETURN(OutputFile file, OutputFile::Open(UniqueSibling(path)));
+  std::error_code error;
+  fs::copy_file(source, file.path(), fs::copy_options::overwrite_existing, error);
+  absl::Status status = error ? WriteError(path, error.value()) : file.MoveTo(path);
+  if (!status.ok()) unlink(file.path().c_str());
+  return status;
+}
+
+absl::Status ReplaceByMoving(const fs::path& path, const fs::path& source) {
+  RETURN_IF_ERROR(MakeFolder(path.parent_path()));
+  return rename(source.c_str(), path.c_str()) == 0 ? absl::OkStatus() : WriteError(path, errno);
+}
+
+absl::StatusOr<bool> ReplaceWithLink(const fs::path& path, const fs::path& target) {
   RETURN_IF_ERROR(MakeFolder(path.parent_path()));
   const fs::path link = UniqueSibling(path);
-  if (symlink(target.c_str(), link.c_str()) == 0 && rename(link.c_str(), path.c_str()) == 0) {
-    return absl::OkStatus();
+  if (symlink(target.c_str(), link.c_str()) != 0) {
+    if (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS) return false;
+    return WriteError(path, errno);
   }
-  const int error = errno;
-  unlink(link.c_str());
-  return WriteError(path, error);
+  if (absl::Status moved = ReplaceByMoving(path, link); !moved.ok()) {
+    unlink(link.c_str());
+    return moved;
+  }
+  return true;
 }
 
 fs::path UniqueSibling(const fs::path& path) {

@@ -58,8 +58,13 @@ class FileLock {
 
 // Readers see the old entry or the new one, never a part.
 absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view contents);
-absl::Status ReplaceWithLink(const std::filesystem::path& path,
-                             const std::filesystem::path& target);
+absl::Status ReplaceWithCopy(const std::filesystem::path& path,
+                             const std::filesystem::path& source);
+absl::Status ReplaceByMoving(const std::filesystem::path& path,
+                             const std::filesystem::path& source);
+// False on a file system without symbolic links.
+absl::StatusOr<bool> ReplaceWithLink(const std::filesystem::path& path,
+                                     const std::filesystem::path& target);
 
 // `path` with a suffix that no other process picks.
 std::filesystem::path UniqueSibling(const std::filesystem::path& path);

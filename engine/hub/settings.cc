@@ -101,6 +101,7 @@ absl::StatusOr<Settings> ReadSettings() {
   settings.ca_file = Variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"});
   settings.ca_folder = Variable({"SSL_CERT_DIR"});
   settings.show_progress = !IsOn("HF_HUB_DISABLE_PROGRESS_BARS");
+  settings.make_links = !IsOn("HF_HUB_DISABLE_SYMLINKS");
   return settings;
 }
 

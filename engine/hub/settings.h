@@ -17,6 +17,7 @@ struct Settings {
   std::chrono::duration<double> metadata_timeout{};
   std::chrono::duration<double> download_timeout{};
   bool show_progress = true;
+  bool make_links = true;
 };
 
 // Errors name the variable, and never repeat a token.

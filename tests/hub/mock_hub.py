@@ -163,6 +163,8 @@ class MockHub:
             return handler.reply(200, headers, data, fault)
         first, last = handler.headers["Range"].removeprefix("bytes=").split("-")
         start, end = int(first), int(last) + 1 if last else len(data)
+        if start >= len(data):
+            return handler.reply(416, headers, b"", fault)
         headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
         handler.reply(206, headers, data[start:end], fault)
 

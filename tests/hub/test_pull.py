@@ -88,6 +88,16 @@ class TestCache:
         user.env |= {"HF_HUB_OFFLINE": "0", "TRANSFORMERS_OFFLINE": "1"}
         assert contents(user.pull()) == MODEL
 
+    def test_without_links_a_snapshot_holds_the_files(self, user, hub):
+        linked = user.pull()
+        user.env["HF_HUB_DISABLE_SYMLINKS"] = "1"
+        files = MODEL | {WEIGHTS: b"newer"}
+        hub.publish(files)
+        folder = user.pull()
+        assert contents(folder) == files and contents(linked) == MODEL
+        assert not any(path.is_symlink() for path in folder.iterdir())
+        assert b"newer" not in contents(user.repo / "blobs").values()
+
     def test_revisions(self, user, hub):
         files = MODEL | {"chat_template.jinja": b"{{ messages }}"}
         commit = hub.publish(files, ref="refs/pr/1")
@@ -221,6 +231,14 @@ class TestTransfers:
         for name in "a.safetensors", "b.safetensors":
             hub.faults.append(Fault("HEAD", name, headers={"ETag": '"6950a2c1-1388"'}))
         assert contents(user.pull()) == files
+
+    @pytest.mark.parametrize("ignore_range", [False, True])
+    def test_a_proxy_may_leave_out_the_size(self, user, hub, ignore_range):
+        hub.is_mirror = True
+        for name in MODEL:
+            hub.faults.append(Fault("HEAD", name, headers={"Content-Length": None}))
+            hub.faults.append(Fault("GET", name, ignore_range=ignore_range))
+        assert contents(user.pull()) == MODEL
 
     def test_the_storage_host_may_give_the_size(self, user, hub):
         hub.faults.append(Fault("HEAD", WEIGHTS, times=1, headers={"X-Linked-Size": None}))
