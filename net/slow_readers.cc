@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "engine/base/files.h"
 #include "engine/base/log.h"
 
 namespace sluice {
@@ -16,13 +17,13 @@ struct Waiting {
   size_t bytes;
 };
 
-void Cut(const Waiting& waiting) {
-  LogLine(LogLevel::kWarning, "cut a client that does not read its reply",
-          {{"unsent_bytes", static_cast<int64_t>(waiting.bytes)}});
-  waiting.backlog->Cut();
-}
-
 }  // namespace
+
+void Backlog::CutAtLimit(const std::string& limit) {
+  LogLine(LogLevel::kWarning, "cut a client that does not read its reply",
+          {{"unsent_bytes", static_cast<int64_t>(unsent().bytes)}, {"limit", limit}});
+  Cut();
+}
 
 SlowReaders::SlowReaders(EventLoop& loop, Limits limits)
     : loop_(loop), limits_(limits), timer_(loop) {}
@@ -43,7 +44,7 @@ void SlowReaders::Sweep(Backlog::Clock::time_point now) {
     const Backlog::Unsent unsent = backlog ? backlog->unsent() : Backlog::Unsent();
     if (unsent.bytes == 0) continue;
     if (now - unsent.since > limits_.patience) {
-      Cut({backlog, unsent.bytes});
+      backlog->CutAtLimit(Message(std::chrono::duration<double>(limits_.patience).count(), " s"));
     } else {
       behind.push_back({backlog, unsent.bytes});
       total += unsent.bytes;
@@ -52,7 +53,7 @@ void SlowReaders::Sweep(Backlog::Clock::time_point now) {
   std::ranges::sort(behind, std::greater(), &Waiting::bytes);
   for (auto largest = behind.begin(); total > limits_.total_bytes; ++largest) {
     total -= largest->bytes;
-    Cut(*largest);
+    largest->backlog->CutAtLimit(FormatBytes(limits_.total_bytes) + " for all clients");
   }
   if (!watched_.empty()) ScheduleSweep();
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "engine/base/limits.h"
@@ -26,6 +27,9 @@ class Backlog {
 
   // Drops the output and the client, which cancels its request.
   virtual void Cut() = 0;
+
+  // Such a client cannot be told why, so the log says it.
+  void CutAtLimit(const std::string& limit);
 };
 
 // Bounds the memory of all backlogs together, at the expense of those who cause it. Belongs to the

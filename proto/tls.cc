@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "engine/base/files.h"
 #include "engine/base/log.h"
+#include "engine/base/text_file.h"
 
 namespace sluice {
 namespace {
@@ -39,18 +41,13 @@ absl::StatusOr<PemFile> ReadPem(const std::string& flag, const std::string& path
   RETURN_IF_ERROR(WithContext(file.status(), flag));
   PemFile pem = {.label = flag + ": " + path};
   if (file->size() > kMaxPemBytes) return InvalidArgument(pem.label, " is too large to be PEM.");
-  pem.text.resize(file->size());
-  RETURN_IF_ERROR(WithContext(file->ReadAt(0, file->size(), pem.text.data()), flag));
+  std::string bytes(file->size(), '\0');
+  RETURN_IF_ERROR(WithContext(file->ReadAt(0, bytes.size(), bytes.data()), flag));
+  // Joined files bring their byte order marks along, and OpenSSL would pass over what follows one.
+  pem.text = absl::StrReplaceAll(DecodeText(std::move(bytes)).value_or(""), {{"\uFEFF", ""}});
   if (pem.Holds("-----BEGIN ")) return pem;
   return InvalidArgument(pem.label, " is not PEM: it has no line that starts with -----BEGIN. ",
-                         "Convert DER or PKCS #12 with openssl.");
-}
-
-// Empties this thread's queue, where an old error would be blamed on the next connection.
-std::string TakeOpenSslError() {
-  const char* reason = ERR_reason_error_string(ERR_peek_error());
-  ERR_clear_error();
-  return reason == nullptr ? "no reason given" : reason;
+                         "Convert DER or PKCS #12 with openssl, and save text as UTF-8.");
 }
 
 int NoPassphrase(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) { return -1; }
@@ -147,6 +144,12 @@ Flag TlsFlag(std::string name, std::string& target, std::string help) {
 }
 
 }  // namespace
+
+std::string TakeOpenSslError() {
+  const char* reason = ERR_reason_error_string(ERR_peek_error());
+  ERR_clear_error();
+  return reason == nullptr ? "no reason given" : reason;
+}
 
 Flags ServerTlsFlags(TlsOptions& options) {
   return {TlsFlag("--ssl-certfile", options.certfile, "PEM certificate chain; turns TLS on"),

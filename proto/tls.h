@@ -38,4 +38,7 @@ Flags ClientTlsFlags(const std::string& prefix, TlsOptions& options);
 absl::StatusOr<Tls> LoadServerTls(const TlsOptions& options);
 absl::StatusOr<Tls> LoadClientTls(const std::string& prefix, const TlsOptions& options);
 
+// Empties this thread's queue, where an old error would be blamed on the next connection.
+std::string TakeOpenSslError();
+
 }  // namespace sluice

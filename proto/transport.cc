@@ -5,6 +5,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
@@ -102,37 +103,81 @@ absl::Status CheckCanListen(const std::string& host, int port, const GrpcServerO
                  errno == EADDRNOTAVAIL ? options.host_flag : options.port_flag);
 }
 
+// A builder takes the plugins that exist when it is made.
+void PrepareForServers() {
+  ConfigureLibraries();
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+}
+
+void SetLimits(const GrpcServerOptions& options, grpc::ServerBuilder& builder) {
+  const auto set_unless_zero = [&](const char* name, int64_t value) {
+    if (value > 0) builder.AddChannelArgument(name, static_cast<int>(value));
+  };
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                             kShortestAllowedPingMs);
+  builder.AddChannelArgument(GRPC_ARG_MAX_METADATA_SIZE, static_cast<int>(kMaxHeaderBytes));
+  // The grace that follows the age is left without limit, so that no stream is cut.
+  set_unless_zero(GRPC_ARG_MAX_CONNECTION_AGE_MS, options.max_connection_age.count());
+  set_unless_zero(GRPC_ARG_MAX_CONNECTION_IDLE_MS, options.idle_timeout.count());
+  set_unless_zero(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, options.idle_timeout.count());
+  set_unless_zero(GRPC_ARG_MAX_CONCURRENT_STREAMS, options.max_calls_per_connection);
+  if (options.max_buffered_bytes > 0) {
+    builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.max_buffered_bytes));
+  }
+  builder.SetMaxReceiveMessageSize(options.max_request_bytes);
+  builder.SetMaxSendMessageSize(kMaxGrpcMessageBytes);
+}
+
+// Null if it cannot start.
+std::unique_ptr<grpc::Server> Build(grpc::ServerBuilder& builder, grpc::Service& service,
+                                    const std::string& service_name,
+                                    const GrpcServerOptions& options) {
+  SetLimits(options, builder);
+  builder.RegisterService(&service);
+  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  if (server == nullptr) return nullptr;
+  server->GetHealthCheckService()->SetServingStatus(service_name, false);
+  server->GetHealthCheckService()->SetServingStatus(false);
+  return server;
+}
+
 }  // namespace
 
 absl::StatusOr<GrpcServer> StartGrpcServer(const std::string& host, int port,
                                            grpc::Service& service, const std::string& service_name,
                                            const GrpcServerOptions& options) {
-  ConfigureLibraries();
+  PrepareForServers();
   RETURN_IF_ERROR(CheckCanListen(host, port, options));
-  grpc::EnableDefaultHealthCheckService(true);
-  grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   GrpcServer result;
   grpc::ServerBuilder builder;
   builder.AddListeningPort(JoinHostPort(host, port), ServerCredentials(options.tls), &result.port);
   // By default gRPC would share a port in use with the process that holds it.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
-                             kShortestAllowedPingMs);
-  // The grace that follows the age is left without limit, so that no stream is cut.
-  if (const auto age_ms = static_cast<int>(options.max_connection_age.count()); age_ms > 0) {
-    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, age_ms);
-  }
-  builder.SetMaxReceiveMessageSize(options.max_request_bytes);
-  builder.SetMaxSendMessageSize(kMaxGrpcMessageBytes);
-  builder.RegisterService(&service);
-  result.server = builder.BuildAndStart();
+  result.server = Build(builder, service, service_name, options);
   if (result.server == nullptr || result.port == 0) {
     return absl::FailedPreconditionError("cannot listen for gRPC on " + JoinHostPort(host, port));
   }
-  result.server->GetHealthCheckService()->SetServingStatus(service_name, false);
-  result.server->GetHealthCheckService()->SetServingStatus(false);
+  return result;
+}
+
+absl::StatusOr<GrpcServer> StartGrpcServerWithoutPort(grpc::Service& service,
+                                                      const std::string& service_name,
+                                                      const GrpcServerOptions& options) {
+  using Entrance = grpc::experimental::ExternalConnectionAcceptor;
+  PrepareForServers();
+  grpc::ServerBuilder builder;
+  const std::shared_ptr<Entrance> entrance = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      ServerCredentials(options.tls));
+  GrpcServer result = {.server = Build(builder, service, service_name, options)};
+  if (result.server == nullptr) return absl::FailedPreconditionError("cannot start gRPC's server");
+  result.adopt = [entrance](int socket) {
+    Entrance::NewConnectionParameters connection = {.fd = socket};
+    entrance->HandleNewConnection(&connection);
+  };
   return result;
 }
 

@@ -7,6 +7,7 @@
 #include <grpcpp/support/status.h>
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -21,6 +22,11 @@ struct GrpcServerOptions {
   int max_request_bytes = kMaxGrpcMessageBytes;
   // After about this long a client is asked to connect anew. Its open calls go on. 0 is never.
   std::chrono::milliseconds max_connection_age{};
+  // For a handshake, and for a connection without calls. 0 is 120 s for the one and no limit for
+  // the other.
+  std::chrono::milliseconds idle_timeout{};
+  int max_calls_per_connection = 0;  // Clients hold further ones back. 0 is no limit.
+  size_t max_buffered_bytes = 0;     // Beyond this gRPC cancels calls. 0 is no limit.
   // For errors to name.
   std::string host_flag = "--host";
   std::string port_flag = "--grpc-port";
@@ -29,6 +35,7 @@ struct GrpcServerOptions {
 struct GrpcServer {
   std::unique_ptr<grpc::Server> server;
   int port = 0;
+  std::function<void(int socket)> adopt;  // Where it has no port. Not after its Shutdown.
 };
 
 // Serves `service` with standard health and reflection. Health starts as NOT_SERVING, for the
@@ -36,6 +43,12 @@ struct GrpcServer {
 absl::StatusOr<GrpcServer> StartGrpcServer(const std::string& host, int port,
                                            grpc::Service& service, const std::string& service_name,
                                            const GrpcServerOptions& options = {});
+
+// The same for non-blocking sockets that the caller accepts. gRPC's own listener takes any number,
+// and stops for good when it once runs out of descriptors.
+absl::StatusOr<GrpcServer> StartGrpcServerWithoutPort(grpc::Service& service,
+                                                      const std::string& service_name,
+                                                      const GrpcServerOptions& options);
 
 // A channel with its own connection, which ignores proxy variables and reconnects within a second.
 std::shared_ptr<grpc::Channel> OpenGrpcChannel(const std::string& address, const Tls& tls = {});

@@ -12,6 +12,7 @@
 #include "engine/base/files.h"
 #include "engine/base/log.h"
 #include "engine/base/status.h"
+#include "engine/base/text_file.h"
 
 namespace sluice {
 namespace {
@@ -101,9 +102,9 @@ absl::Status ApiKeys::AddPeerVariable(const char* name, bool comma_separated) {
 }
 
 absl::Status ApiKeys::AddFile(const std::string& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(ExpandHome(path)));
-  const std::string lines =
-      absl::StrReplaceAll(text, {{"\uFEFF", ""}, {"\r\n", "\n"}, {"\r", "\n"}});
+  ASSIGN_OR_RETURN(const std::string text, ReadTextFile(ExpandHome(path)));
+  // Joined files bring their byte order marks along.
+  const std::string lines = WithUnixLineEnds(absl::StrReplaceAll(text, {{"\uFEFF", ""}}));
   const size_t before = digests_.size();
   int number = 0;
   for (absl::string_view line : absl::StrSplit(lines, '\n')) {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 
 #include "engine/base/flags.h"
+#include "engine/base/limits.h"
 #include "net/http/cors.h"
 #include "proto/tls.h"
 #include "router/api_keys.h"
@@ -39,6 +41,7 @@ struct RouterOptions {
   PoolOptions pool;
   // Adds every worker's series to /metrics, labelled `replica`. Not a flag.
   bool include_worker_metrics = false;
+  std::chrono::milliseconds idle_timeout = kHttpIdleTimeout;  // Of gRPC too. Not a flag.
 };
 
 // The flags that fill `options`, which must outlive them.

@@ -4,12 +4,13 @@
 #include <utility>
 
 #include "engine/base/files.h"
-#include "engine/base/limits.h"
 #include "engine/base/log.h"
+#include "engine/base/text_file.h"
 #include "engine/text/utf8.h"
 #include "net/event_loop.h"
 #include "net/http/cors.h"
 #include "net/http/http_server.h"
+#include "net/request_budget.h"
 #include "net/slow_readers.h"
 #include "proto/exposure.h"
 #include "proto/transport.h"
@@ -32,7 +33,7 @@ constexpr std::chrono::milliseconds kDrainPollInterval{10};
 
 absl::StatusOr<std::string> ReadTemplate(const std::string& path) {
   if (path.empty()) return "";
-  ASSIGN_OR_RETURN(std::string source, ReadFile(ExpandHome(path)));
+  ASSIGN_OR_RETURN(std::string source, ReadTextFile(ExpandHome(path)));
   if (source.empty()) return InvalidArgument(path, " is empty");
   if (const absl::StatusOr<Json> json = ParseJson(source); json.ok() && json->is_object()) {
     return InvalidArgument(path, " is JSON. Give a file that holds only the Jinja template.");
@@ -120,14 +121,16 @@ struct Router::Parts {
     const std::chrono::milliseconds age = ToMilliseconds(MaxConnectionAge(options));
     ASSIGN_OR_RETURN(http, HttpServer::Listen({.host = options.host,
                                                .port = options.port,
-                                               .idle_timeout = kHttpIdleTimeout,
+                                               .idle_timeout = options.idle_timeout,
                                                .tls = settings.tls,
                                                .max_connection_age = age,
-                                               .slow_readers = &slow_readers},
+                                               .slow_readers = &slow_readers,
+                                               .budget = &budget},
                                               loop, routes_with_cors));
     ASSIGN_OR_RETURN(
-        grpc, InferenceServer::Listen({options.host, options.grpc_port, settings.tls, age}, service,
-                                      settings.api_keys, slow_readers));
+        grpc, InferenceServer::Listen({options.host, options.grpc_port, settings.tls, age,
+                                       options.idle_timeout, options.pool.max_concurrent_requests},
+                                      service, settings.api_keys, slow_readers, budget));
     return absl::OkStatus();
   }
 
@@ -135,7 +138,7 @@ struct Router::Parts {
     if (options.admin_port) {
       ASSIGN_OR_RETURN(admin_http, HttpServer::Listen({.host = options.admin_host,
                                                        .port = *options.admin_port,
-                                                       .idle_timeout = kHttpIdleTimeout,
+                                                       .idle_timeout = options.idle_timeout,
                                                        .tls = settings.tls,
                                                        .host_flag = "--admin-host",
                                                        .port_flag = "--admin-port"},
@@ -158,12 +161,13 @@ struct Router::Parts {
 
   const RouterOptions options;
   const Settings settings;
+  RequestBudget budget;  // Tasks of the loops hold shares of it.
   EventLoop loop{1};
   EventLoop text_threads{kTextThreads};
   RouterMetrics metrics;
   WorkerPool pool;
   Service service;
-  SlowReaders slow_readers{loop, {}};
+  SlowReaders slow_readers{loop, {.patience = options.idle_timeout}};
   Routes routes;
   CorsHandler routes_with_cors{settings.cors, "X-Request-Id, Retry-After", routes};
   AdminRoutes admin_routes{pool, settings.admin_keys};

@@ -1,20 +1,23 @@
 #include "net/http/connection.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <boost/asio/dispatch.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/status.hpp>
 #include <deque>
 #include <optional>
+#include <typeinfo>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "engine/base/files.h"
 #include "engine/base/limits.h"
+#include "engine/base/log.h"
+#include "net/http/request_reader.h"
 
 namespace sluice {
 namespace {
@@ -24,10 +27,11 @@ namespace http = boost::beast::http;
 using boost::system::error_code;
 using Descriptor = asio::posix::basic_stream_descriptor<asio::io_context::executor_type>;
 
+// A request must arrive within the idle timeout, and one more second for each so many bytes of
+// body.
+constexpr size_t kMinBodyBytesPerSecond = 4 << 10;
 constexpr std::chrono::seconds kLinger{5};
 constexpr size_t kPieceBytes = 64 << 10;  // Of one read, and of the blocks that hold output.
-
-std::string ToString(boost::beast::string_view text) { return {text.data(), text.size()}; }
 
 // Bytes that wait to be sent, in blocks that are freed as they leave.
 class Output {
@@ -65,19 +69,25 @@ class Connection : public HttpConnection,
                    public HttpResponder,
                    public std::enable_shared_from_this<Connection> {
  public:
-  Connection(int socket, const Environment& environment)
+  Connection(int socket, bool surplus, const Environment& environment)
       : environment_(environment),
-        socket_(environment.loop.context(), socket),
+        surplus_(surplus),
+        socket_(environment.loop.context()),
         wire_(socket, environment.tls) {}
+
+  // False if the loop cannot watch another socket.
+  bool Own(int socket) {
+    error_code error;
+    std::ignore = socket_.assign(socket, error);
+    return !error;
+  }
 
   void AwaitRequest() {
     state_ = State::kReading;
     last_progress_ = Clock::now();
-    head_only_ = false;
+    terms_ = {};
     added_headers_.clear();
-    parser_.emplace();
-    parser_->header_limit(kMaxHeaderBytes);
-    parser_->body_limit(kMaxRequestBytes);
+    reader_.emplace();
     Parse();
     ReadLater(Wire::Outcome::kAwaitReadable);
   }
@@ -90,26 +100,28 @@ class Connection : public HttpConnection,
     asio::dispatch(
         socket_.get_executor(), [self = shared_from_this(), whole = std::move(response)]() mutable {
           self->QueueHead(whole, absl::StrCat("Content-Length: ", whole.body.size(), "\r\n"));
-          if (!self->head_only_) self->Queue(std::move(whole.body));
+          if (!self->terms_.head_only) self->Queue(std::move(whole.body));
           self->FinishAnswer();
         });
   }
 
   void StartStream(const HttpResponse& start) override {
-    if (!http11_) keep_alive_ = false;  // HTTP/1.0 has no chunks: closing ends the body.
-    QueueHead(start, http11_ ? "Transfer-Encoding: chunked\r\n" : "");
+    if (!terms_.http11)
+      terms_.keep_alive = false;  // HTTP/1.0 has no chunks: closing ends the body.
+    QueueHead(start, terms_.http11 ? "Transfer-Encoding: chunked\r\n" : "");
     Write(start.body);
   }
 
   void Write(std::string_view bytes) override {
-    if (output_.size() > kMaxUnsentBytes) return Cut();
+    if (output_.size() > kMaxUnsentBytes) return CutAtLimit(FormatBytes(kMaxUnsentBytes));
     if (bytes.empty()) return;
     const absl::string_view data(bytes.data(), bytes.size());
-    Queue(http11_ ? absl::StrCat(absl::Hex(data.size()), "\r\n", data, "\r\n") : std::string(data));
+    Queue(terms_.http11 ? absl::StrCat(absl::Hex(data.size()), "\r\n", data, "\r\n")
+                        : std::string(data));
   }
 
   void End() override {
-    if (http11_) Queue("0\r\n\r\n");
+    if (terms_.http11) Queue("0\r\n\r\n");
     FinishAnswer();
   }
 
@@ -121,14 +133,25 @@ class Connection : public HttpConnection,
     return state_ == State::kAnswering || state_ == State::kAnswered;
   }
 
-  bool TimedOut(Clock::time_point now) const override {
-    if (state_ == State::kAnswering && output_.size() == 0) return false;
-    return now - last_progress_ >
-           (state_ == State::kLingering ? kLinger : environment_.idle_timeout);
+  void EndIfLate(Clock::time_point now) override {
+    if (state_ == State::kAnswering && output_.size() == 0) return;
+    const std::chrono::milliseconds patience =
+        state_ == State::kLingering || surplus_ ? kLinger : environment_.idle_timeout;
+    const bool silent = now - last_progress_ > patience;
+    if (state_ != State::kReading || !reader_->started()) {
+      if (silent) Cut();
+      return;
+    }
+    const std::chrono::seconds earned(reader_->request().body.size() / kMinBodyBytesPerSecond);
+    if (!silent && now - request_start_ <= patience + earned) return;
+    Refuse(408, Message("The request came too slowly. The limit is ",
+                        std::chrono::duration<double>(patience).count(),
+                        " s for a pause, and for the whole that much and 1 s for each ",
+                        FormatBytes(kMinBodyBytesPerSecond), " of body."));
   }
 
   void CloseAfterAnswer() override {
-    keep_alive_ = false;
+    terms_.keep_alive = false;
     stopping_ = true;
     if (!answering()) Cut();
   }
@@ -140,6 +163,8 @@ class Connection : public HttpConnection,
     error_code ignored;
     std::ignore = socket_.close(ignored);
     output_ = {};
+    reader_.reset();
+    body_share_.reset();
     if (const auto callback = std::exchange(on_disconnect_, nullptr)) callback();
     environment_.on_close(this);
   }
@@ -156,7 +181,12 @@ class Connection : public HttpConnection,
   // Runs `step` as a task of its own, once the socket is as `after` wants it.
   void Later(Wire::Outcome after, void (Connection::*step)()) {
     auto task = [self = shared_from_this(), step](error_code /*error*/ = {}) {
-      if (self->state_ != State::kClosed) ((*self).*step)();
+      try {
+        if (self->state_ != State::kClosed) ((*self).*step)();
+      } catch (const std::exception& error) {
+        self->Cut();
+        LogError("dropped an HTTP connection after an exception: ", typeid(error).name());
+      }
     };
     if (after == Wire::Outcome::kAwaitReadable) {
       socket_.async_wait(Descriptor::wait_read, std::move(task));
@@ -183,90 +213,86 @@ class Connection : public HttpConnection,
       return Refuse(400, "This port speaks TLS. Use https:// in the URL.");
     }
     if (state_ != State::kLingering) input_.append(buffer.data(), size);
-    if (state_ == State::kReading && size > 0) {
-      last_progress_ = Clock::now();
-      Parse();
-    }
+    if (state_ == State::kReading && size > 0) Parse();
     ReadLater(outcome == Wire::Outcome::kMoved ? Wire::Outcome::kAwaitReadable : outcome);
   }
 
   void Parse() {
-    error_code error;
-    size_t used = 0;
-    while (!error && used < input_.size() && !parser_->is_done()) {
-      const bool had_header = parser_->is_header_done();
-      used += parser_->put(asio::buffer(input_) + used, error);
-      if (!error && !had_header && parser_->is_header_done()) OnHeader();
+    if (!reader_->has_head() && !ParseHead()) return;
+    last_progress_ = Clock::now();
+    if (const auto fault = reader_->ReadBody(input_)) return Refuse(fault->status, fault->message);
+    if (const absl::Status room = ClaimRoomForBody(); !room.ok()) {
+      return RefuseForNow(429, std::string(room.message()));
     }
-    input_.erase(0, used);
-    if (error == http::error::need_more) {
-      if (input_.size() <= kMaxHeaderBytes) return;
-      error = http::error::header_limit;
-    }
-    if (error) return Refuse(error);
-    if (parser_->is_done()) Dispatch();
+    if (reader_->done()) Dispatch();
   }
 
-  void OnHeader() {
-    const auto& message = parser_->get();
-    http11_ = message.version() >= 11;
-    keep_alive_ = message.keep_alive();
-    head_only_ = message.method() == http::verb::head;
-    if (http11_ && boost::beast::iequals(message[http::field::expect], "100-continue")) {
+  // Whether the body is to be read next.
+  bool ParseHead() {
+    if (!reader_->started()) request_start_ = Clock::now();
+    const std::optional<RequestReader::Fault> fault = reader_->ReadHead(input_);
+    if (reader_->started()) last_progress_ = Clock::now();
+    terms_ = reader_->terms();
+    if (fault) {
+      Refuse(fault->status, fault->message);
+    } else if (!reader_->has_head()) {
+      return false;
+    } else if (surplus_ && !environment_.handler.AnswersWhenFull(reader_->request())) {
+      RefuseForNow(503, Message("The server has reached its limit of ",
+                                environment_.connection_limit, " connections. Try again."));
+    } else if (terms_.expects_continue) {
       Queue("HTTP/1.1 100 Continue\r\n\r\n");
     }
+    return state_ == State::kReading;
+  }
+
+  absl::Status ClaimRoomForBody() {
+    const size_t bytes = reader_->request().body.size();
+    if (environment_.budget == nullptr || bytes == 0) return absl::OkStatus();
+    if (body_share_ == nullptr) {
+      body_share_ = std::make_shared<RequestBudget::Share>(*environment_.budget);
+    }
+    return body_share_->GrowTo(bytes);
   }
 
   void Dispatch() {
-    state_ = State::kAnswering;
     input_.shrink_to_fit();
     environment_.handler.Handle(TakeRequest(), shared_from_this());
   }
 
-  // Gives the request as far as it has been read, and adds the headers of its answer.
+  // Ends the reading. Gives the request as far as it has come, and adds the headers of its answer.
   HttpRequest TakeRequest() {
-    auto message = parser_->release();
-    const std::string target = ToString(message.target());
-    HttpRequest request = {.method = head_only_ ? "GET" : ToString(message.method_string()),
-                           .path = target.substr(0, target.find('?')),
-                           .body = std::move(message.body())};
-    for (const auto& field : message) {
-      request.headers.emplace_back(absl::AsciiStrToLower(ToString(field.name_string())),
-                                   ToString(field.value()));
-    }
+    state_ = State::kAnswering;
+    HttpRequest request = std::move(reader_->request());
+    request.body_share = std::move(body_share_);
+    reader_.reset();
     for (const auto& [name, value] : environment_.handler.HeadersFor(request)) {
       AddHeader(name, value);
     }
     return request;
   }
 
-  void Refuse(error_code error) {
-    if (error == http::error::body_limit) {
-      Refuse(413, "The request body is over the limit of " + FormatBytes(kMaxRequestBytes) + ".");
-    } else if (error == http::error::header_limit) {
-      Refuse(431,
-             "The request headers are over the limit of " + FormatBytes(kMaxHeaderBytes) + ".");
-    } else {
-      Refuse(400, "The request is not valid HTTP/1.1: " + error.message() + ".");
-    }
+  void RefuseForNow(int status, const std::string& message) {
+    AddHeader("Retry-After", "1");
+    Refuse(status, message);
   }
 
   void Refuse(int status, const std::string& message) {
-    state_ = State::kAnswering;
-    keep_alive_ = false;
+    terms_.keep_alive = false;
     TakeRequest();
     Send(environment_.handler.Refusal(status, message));
   }
 
   void QueueHead(const HttpResponse& response, const std::string& framing_header) {
-    if (Clock::now() - opened_ >= environment_.max_age) keep_alive_ = false;
+    if (surplus_ || Clock::now() - opened_ >= environment_.max_age) terms_.keep_alive = false;
     const auto reason = http::obsolete_reason(static_cast<http::status>(response.status));
-    std::string head = absl::StrCat("HTTP/1.1 ", response.status, " ", ToString(reason), "\r\n");
+    std::string head = absl::StrCat("HTTP/1.1 ", response.status, " ",
+                                    absl::string_view(reason.data(), reason.size()), "\r\n");
     for (const auto& [name, value] : response.headers) {
       absl::StrAppend(&head, name, ": ", value, "\r\n");
     }
     absl::StrAppend(&head, added_headers_, framing_header,
-                    "Connection: ", keep_alive_ ? "keep-alive" : "close", "\r\n\r\n");
+                    "Connection: ", terms_.keep_alive ? "keep-alive" : "close", "\r\n\r\n");
     Queue(std::move(head));
   }
 
@@ -304,7 +330,7 @@ class Connection : public HttpConnection,
   }
 
   void OnAnswerSent() {
-    if (keep_alive_) return AwaitRequest();
+    if (terms_.keep_alive) return AwaitRequest();
     wire_.EndOutput();
     if (stopping_) return Cut();
     state_ = State::kLingering;
@@ -314,6 +340,7 @@ class Connection : public HttpConnection,
   }
 
   const Environment& environment_;
+  const bool surplus_;
   Descriptor socket_;
   Wire wire_;
   const Clock::time_point opened_ = Clock::now();
@@ -323,12 +350,12 @@ class Connection : public HttpConnection,
 
   bool reading_ = false;  // A Read is due.
   std::string input_;
-  std::optional<http::request_parser<http::string_body>> parser_;
+  std::optional<RequestReader> reader_;  // While a request is awaited or read.
 
   // Of the present request.
-  bool http11_ = true;
-  bool keep_alive_ = false;
-  bool head_only_ = false;
+  Clock::time_point request_start_;
+  RequestReader::Terms terms_;
+  std::shared_ptr<RequestBudget::Share> body_share_;
   std::string added_headers_;
   std::function<void()> on_disconnect_;
 
@@ -338,8 +365,13 @@ class Connection : public HttpConnection,
 
 }  // namespace
 
-std::shared_ptr<HttpConnection> HttpConnection::Start(int socket, const Environment& environment) {
-  const auto connection = std::make_shared<Connection>(socket, environment);
+std::shared_ptr<HttpConnection> HttpConnection::Start(int socket, bool surplus,
+                                                      const Environment& environment) {
+  const auto connection = std::make_shared<Connection>(socket, surplus, environment);
+  if (!connection->Own(socket)) {
+    close(socket);
+    return nullptr;
+  }
   connection->AwaitRequest();
   return connection;
 }

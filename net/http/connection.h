@@ -6,8 +6,9 @@
 #include <memory>
 
 #include "net/event_loop.h"
-#include "net/http/http_server.h"
+#include "net/http/message.h"
 #include "net/http/wire.h"
+#include "net/request_budget.h"
 #include "net/slow_readers.h"
 
 namespace sluice {
@@ -21,19 +22,23 @@ class HttpConnection : public Backlog {
     EventLoop& loop;
     HttpHandler& handler;
     TlsContext tls;
+    RequestBudget* budget;  // May be null.
+    int connection_limit;   // For refusals to name.
     std::chrono::milliseconds idle_timeout;
     Clock::duration max_age;  // An answer that starts later closes its connection.
     std::function<void(HttpConnection*)> on_close;
   };
 
-  // Takes over `socket`. The first read is a later task of the loop.
-  static std::shared_ptr<HttpConnection> Start(int socket, const Environment& environment);
+  // Takes over `socket`. The first read is a later task of the loop. A `surplus` connection is
+  // closed after one probe or refusal. Null if the system has no room for it.
+  static std::shared_ptr<HttpConnection> Start(int socket, bool surplus,
+                                               const Environment& environment);
 
   // Whether a request has arrived whose answer has not left in full.
   virtual bool answering() const = 0;
 
-  // Whether the client has kept us waiting too long. Time that an answer takes is not its fault.
-  virtual bool TimedOut(Clock::time_point now) const = 0;
+  // If the client has kept us waiting too long. Time that an answer takes is not its fault.
+  virtual void EndIfLate(Clock::time_point now) = 0;
 
   virtual void CloseAfterAnswer() = 0;
 };

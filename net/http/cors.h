@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/base/flags.h"
-#include "net/http/http_server.h"
+#include "net/http/message.h"
 
 namespace sluice {
 
@@ -38,6 +38,9 @@ class CorsHandler : public HttpHandler {
   void Handle(HttpRequest request, std::shared_ptr<HttpResponder> responder) override;
   HttpResponse Refusal(int status, std::string_view message) const override;
   HttpHeaders HeadersFor(const HttpRequest& request) const override;
+  bool AnswersWhenFull(const HttpRequest& request) const override {
+    return routes_.AnswersWhenFull(request);
+  }
 
  private:
   bool IsPreflight(const HttpRequest& request) const;

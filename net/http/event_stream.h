@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "net/http/http_server.h"
+#include "net/http/message.h"
 
 namespace sluice {
 

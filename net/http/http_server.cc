@@ -1,30 +1,20 @@
 #include "net/http/http_server.h"
 
-#include <fcntl.h>
-#include <netinet/tcp.h>
-#include <sys/socket.h>
-
 #include <algorithm>
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
-#include <cerrno>
-#include <charconv>
-#include <cstring>
+#include <deque>
+#include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "engine/base/log.h"
+#include "engine/base/status.h"
+#include "net/acceptor.h"
 #include "net/http/connection.h"
 
 namespace sluice {
 namespace {
 
-namespace asio = boost::asio;
-using asio::ip::tcp;
-using boost::system::error_code;
-
 constexpr std::chrono::milliseconds kSweepInterval{1000};
 constexpr std::chrono::milliseconds kStopGrace{500};
-constexpr int kAcceptsPerTurn = 64;
 
 class Listener : public HttpServer {
  public:
@@ -33,37 +23,26 @@ class Listener : public HttpServer {
         environment_{loop,
                      handler,
                      std::move(tls),
+                     options_.budget,
+                     limits_.connections,
                      options_.idle_timeout,
                      options_.max_connection_age.count() > 0
                          ? options_.max_connection_age
                          : HttpConnection::Clock::duration::max(),
                      [this](HttpConnection* gone) { Forget(gone); }},
-        acceptor_(loop.context()),
         timer_(loop) {}
 
   absl::Status Start() {
-    try {
-      tcp::resolver resolver(acceptor_.get_executor());
-      const auto found =
-          resolver.resolve(options_.host, std::to_string(options_.port), tcp::resolver::passive);
-      acceptor_ = tcp::acceptor(acceptor_.get_executor(), found.begin()->endpoint());
-      acceptor_.non_blocking(true);
-      port_ = acceptor_.local_endpoint().port();
-    } catch (const boost::system::system_error& error) {
-      const bool port_at_fault =
-          error.code() == asio::error::address_in_use || error.code() == asio::error::access_denied;
-      return absl::FailedPreconditionError(
-          Message("cannot listen for HTTP on ", options_.host, ":", options_.port, ": ",
-                  error.code().message(), ". Choose another with ",
-                  port_at_fault ? options_.port_flag : options_.host_flag, "."));
-    }
-    // Child processes, such as the workers of `sluice serve`, must not hold our sockets open.
-    fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
+    const Acceptor::Options address = {options_.host, options_.port, "HTTP", options_.host_flag,
+                                       options_.port_flag};
+    ASSIGN_OR_RETURN(
+        acceptor_, Acceptor::Listen(address, environment_.loop,
+                                    [this](int socket, bool surplus) { Adopt(socket, surplus); }));
     Sweep();
     return absl::OkStatus();
   }
 
-  int port() const override { return port_; }
+  int port() const override { return acceptor_->port(); }
 
   void EndKeepAlive() override { environment_.max_age = {}; }
 
@@ -72,8 +51,8 @@ class Listener : public HttpServer {
   }
 
   void Stop() override {
-    error_code ignored;
-    std::ignore = acceptor_.close(ignored);
+    stopped_ = true;
+    acceptor_->Close();
     timer_.Start(kStopGrace, [this] {
       for (const auto& connection : Snapshot()) connection->Cut();
     });
@@ -82,51 +61,26 @@ class Listener : public HttpServer {
   }
 
  private:
-  void AwaitClients() {
-    accepting_ = true;
-    acceptor_.async_wait(tcp::acceptor::wait_read, [this](error_code) {
-      accepting_ = false;
-      if (acceptor_.is_open() && AcceptSome()) AwaitClients();
-    });
-  }
-
-  // False when out of descriptors. A retry would fail at once, so the next sweep accepts again.
-  bool AcceptSome() {
-    for (int i = 0; i < kAcceptsPerTurn; ++i) {
-      const int socket =
-          accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-      if (socket >= 0) {
-        Adopt(socket);
-      } else if (errno == EAGAIN) {
-        break;
-      } else if (errno != ECONNABORTED) {
-        LogWarning("cannot accept an HTTP connection: ", std::strerror(errno));
-        return false;
-      }
-    }
-    return true;
-  }
-
-  void Adopt(int socket) {
-    const int on = 1;
-    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-    const auto connection = HttpConnection::Start(socket, environment_);
+  void Adopt(int socket, bool surplus) {
+    const auto connection = HttpConnection::Start(socket, surplus, environment_);
+    if (connection == nullptr) return;
     connections_.insert(connection);
     if (options_.slow_readers != nullptr) options_.slow_readers->Watch(connection);
+    if (surplus) surplus_.push_back(connection.get());
+    // The oldest makes way, so that silent clients cannot keep a probe out.
+    if (std::ssize(surplus_) > limits_.surplus) surplus_.front()->Cut();
   }
 
   void Forget(HttpConnection* connection) {
+    std::erase(surplus_, connection);
     connections_.erase(connection);
-    if (connections_.empty() && !acceptor_.is_open()) timer_.Cancel();
+    if (connections_.empty() && stopped_) timer_.Cancel();
   }
 
   // One timer for all connections, so that sending a token arms none.
   void Sweep() {
     const auto now = HttpConnection::Clock::now();
-    for (const auto& connection : Snapshot()) {
-      if (connection->TimedOut(now)) connection->Cut();
-    }
-    if (!accepting_) AwaitClients();
+    for (const auto& connection : Snapshot()) connection->EndIfLate(now);
     timer_.Start(std::min(kSweepInterval, options_.idle_timeout), [this] { Sweep(); });
   }
 
@@ -135,32 +89,16 @@ class Listener : public HttpServer {
   }
 
   const Options options_;
+  const ConnectionLimits limits_ = ConnectionLimits::OfThisProcess();
   HttpConnection::Environment environment_;
-  tcp::acceptor acceptor_;
-  int port_ = 0;
-  bool accepting_ = false;
+  std::unique_ptr<Acceptor> acceptor_;
+  bool stopped_ = false;
   Timer timer_;
   absl::flat_hash_set<std::shared_ptr<HttpConnection>> connections_;
+  std::deque<HttpConnection*> surplus_;  // Oldest first.
 };
 
 }  // namespace
-
-std::string_view HttpRequest::Header(std::string_view name) const {
-  const auto found = std::ranges::find(headers, name, &HttpHeaders::value_type::first);
-  return found == headers.end() ? std::string_view() : found->second;
-}
-
-std::string PercentDecode(std::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    unsigned char byte = 0;
-    const bool escape = text.size() >= 3 && text.front() == '%' &&
-                        std::from_chars(&text[1], &text[1] + 2, byte, 16).ptr == &text[1] + 2;
-    decoded += escape ? static_cast<char>(byte) : text.front();
-    text.remove_prefix(escape ? 3 : 1);
-  }
-  return decoded;
-}
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Listen(const Options& options,
                                                                EventLoop& loop,

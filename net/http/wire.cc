@@ -19,12 +19,6 @@ namespace {
 constexpr char kCiphers[] = "ECDHE+AESGCM:ECDHE+CHACHA20";
 constexpr unsigned char kSessionContext[] = "sluice";
 
-std::string TakeOpenSslError() {
-  const char* reason = ERR_reason_error_string(ERR_peek_error());
-  ERR_clear_error();
-  return reason == nullptr ? "the connection broke" : reason;
-}
-
 std::shared_ptr<BIO> Open(const std::string& pem) {
   return {BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free};
 }

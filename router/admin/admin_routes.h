@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-#include "net/http/http_server.h"
+#include "net/http/message.h"
 #include "router/api_keys.h"
 #include "router/pool/worker_pool.h"
 

@@ -1,6 +1,7 @@
 #include "router/generation/choice_builder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <span>
 #include <utility>
@@ -13,7 +14,9 @@ namespace {
 // JSON has no infinity. OpenAI's API uses this value too.
 constexpr float kLowestLogprob = -9999;
 
-float Finite(float logprob) { return logprob >= kLowestLogprob ? logprob : kLowestLogprob; }
+float Finite(float logprob) {
+  return std::isfinite(logprob) ? std::max(logprob, kLowestLogprob) : kLowestLogprob;
+}
 
 ScoredToken Finite(ScoredToken token) {
   token.logprob = Finite(token.logprob);

@@ -1,7 +1,9 @@
 #include "router/generation/conversation.h"
 
 #include "absl/strings/match.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
+#include "router/generation/request_limits.h"
 #include "router/tools/history.h"
 
 namespace sluice {
@@ -21,6 +23,22 @@ absl::StatusOr<MarkedText> Render(const ChatTemplate& chat_template, ChatInput& 
   return text;
 }
 
+// Calls' arguments come as strings, which are parsed for the template.
+size_t CountValuesOfArguments(const Json& messages) {
+  size_t values = 0;
+  for (const Json& message : messages) {
+    const Json* calls = FindMember(message, "tool_calls");
+    if (calls == nullptr) continue;
+    for (const Json& call : *calls) {
+      const Json* function = FindMember(call, "function");
+      const Json* arguments = function != nullptr ? FindMember(*function, "arguments") : nullptr;
+      if (arguments == nullptr || !arguments->is_string()) continue;
+      values += CountJsonValues(arguments->get_ref<const std::string&>());
+    }
+  }
+  return values;
+}
+
 bool LacksSystemPrompt(const Json& messages) {
   if (!messages.is_array() || messages.empty()) return false;
   const Json* role = FindMember(messages.front(), "role");
@@ -38,6 +56,9 @@ absl::StatusOr<const ChatTemplate*> TemplateOf(const ServedModel& model) {
 
 absl::StatusOr<MarkedText> RenderConversation(const ChatTemplate& chat_template, ChatInput& chat,
                                               const std::string& default_system_prompt) {
+  RETURN_IF_ERROR(CheckCount("messages", chat.messages.size(), "messages", kMaxMessages));
+  RETURN_IF_ERROR(CheckCount("messages", CountValuesOfArguments(chat.messages),
+                             "JSON values in its calls' arguments", kMaxJsonValues));
   RETURN_IF_ERROR(FitToTemplate(chat_template, chat));
   if (default_system_prompt.empty() || !LacksSystemPrompt(chat.messages)) {
     return Render(chat_template, chat);

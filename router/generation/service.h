@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -12,6 +13,9 @@
 #include "router/pool/worker_pool.h"
 
 namespace sluice {
+
+// Requests that generate nothing, such as those to tokenize, waiting or running.
+inline constexpr int kMaxTextTasks = 16'384;
 
 // What the HTTP routes and the gRPC service both call. Thread-safe, except where noted.
 class Service {
@@ -28,10 +32,10 @@ class Service {
   Canceller Generate(Protocol protocol, Endpoint endpoint, Parser parse,
                      std::shared_ptr<ReplySink> sink, RequestContext context);
 
-  // For work with the validator, which must stay off the loop and off gRPC's threads.
-  void RunOnTextThread(std::function<void()> task) {
-    environment_.text_threads.Post(std::move(task));
-  }
+  // For work with the validator, which must stay off the loop and off gRPC's threads. `on_failure`
+  // runs, on any thread, if the task fails or throws, or if too many are waiting.
+  void RunOnTextThread(std::function<absl::Status()> task,
+                       std::function<void(const absl::Status&)> on_failure);
 
   const Validator& validator() const { return validator_; }
   const Catalog& catalog() const { return environment_.pool.catalog(); }
@@ -44,13 +48,16 @@ class Service {
 
  private:
   void Admit(const std::shared_ptr<Generation>& generation);
+  void Forget(Generation* ended);
 
   const Validator validator_;
   const Generation::Environment environment_;
+  std::atomic<int> text_tasks_ = 0;
 
   // These belong to the loop.
   absl::flat_hash_set<std::shared_ptr<Generation>> open_;
   bool draining_ = false;
+  Timer lull_{environment_.loop};
 };
 
 }  // namespace sluice

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/base/limits.h"
 #include "engine/base/random_bits.h"
 #include "engine/base/status.h"
 #include "router/generation/conversation.h"
+#include "router/generation/request_limits.h"
 #include "router/tools/call_id.h"
 
 namespace sluice {
@@ -19,41 +19,8 @@ absl::Status CheckIds(const char* field, const Ids& ids, const ServedModel& mode
   return absl::OkStatus();
 }
 
-absl::Status CheckRange(const char* field, int value, int lowest, int highest) {
-  if (value >= lowest && value <= highest) return absl::OkStatus();
-  return InvalidArgument(field, " must be from ", lowest, " to ", highest, ", but is ", value, ".");
-}
-
-absl::Status CheckChoiceCount(const GenerationRequest& request) {
-  RETURN_IF_ERROR(CheckRange("n", request.n, 1, kMaxChoicesPerPrompt));
-  const auto* prompts = std::get_if<std::vector<Prompt>>(&request.prompt.input);
-  if (prompts == nullptr) return absl::OkStatus();
-  if (prompts->empty()) return InvalidArgument("prompt is empty; it needs at least one token.");
-  if (prompts->size() * request.n <= kMaxChoicesPerRequest) return absl::OkStatus();
-  return InvalidArgument("prompt holds ", prompts->size(), " prompts and n is ", request.n,
-                         ", but a request may have at most ", kMaxChoicesPerRequest,
-                         " choices. Send several requests.");
-}
-
-absl::Status CheckStops(const std::vector<std::string>& stops) {
-  size_t bytes = 0;
-  for (const std::string& stop : stops) bytes += stop.size();
-  if (stops.size() <= kMaxStopStrings && bytes <= kMaxStopBytes) return absl::OkStatus();
-  return InvalidArgument("stop holds ", stops.size(), " strings of ", bytes,
-                         " bytes in all, but the limits are ", kMaxStopStrings, " strings and ",
-                         kMaxStopBytes, " bytes.");
-}
-
-absl::Status CheckSalt(const std::string& salt) {
-  if (salt.size() <= kMaxSaltBytes) return absl::OkStatus();
-  return InvalidArgument("cache_salt has ", salt.size(), " bytes, but the limit is ", kMaxSaltBytes,
-                         ".");
-}
-
 absl::Status CheckOptions(const GenerationRequest& request, const ServedModel& model) {
-  RETURN_IF_ERROR(CheckChoiceCount(request));
-  RETURN_IF_ERROR(CheckStops(request.stop));
-  RETURN_IF_ERROR(CheckSalt(request.cache_salt));
+  RETURN_IF_ERROR(CheckSizes(request));
   RETURN_IF_ERROR(CheckIds("stop_token_ids", request.stop_token_ids, model));
   RETURN_IF_ERROR(CheckRange("logprobs", request.logprobs.value_or(0), 0, kMaxTopLogprobs));
   RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens, 0, model.max_model_len));
@@ -95,16 +62,32 @@ absl::StatusOr<int> ResolveMaxTokens(const GenerationRequest& request, const Ser
                          max_tokens, ".");
 }
 
-std::string EchoText(const Prompt& prompt, const Tokenizer& tokenizer) {
-  if (const auto* text = std::get_if<std::string>(&prompt)) return *text;
-  return tokenizer.Decode(std::get<Ids>(prompt), /*skip_special_tokens=*/false);
+void AddEchoTexts(const std::vector<Prompt>& given, ValidRequest& valid) {
+  for (size_t i = 0; i < given.size(); ++i) {
+    ValidPrompt& prompt = valid.prompts[i];
+    const auto* text = std::get_if<std::string>(&given[i]);
+    prompt.echo_text = text != nullptr
+                           ? *text
+                           : valid.tokenizer().Decode(prompt.ids, /*skip_special_tokens=*/false);
+  }
+}
+
+// A prompt that is too long is counted this far, so that the refusal can usually say its length.
+size_t MostCountedTokens(const ServedModel& model) { return model.max_model_len + size_t{65'536}; }
+
+absl::StatusOr<Ids> RefusingUncounted(absl::StatusOr<Ids> ids, const ServedModel& model) {
+  if (!absl::IsOutOfRange(ids.status())) return ids;
+  return InvalidArgument("prompt has more than ", MostCountedTokens(model),
+                         " tokens, but this model's maximum context length is ",
+                         model.max_model_len, " tokens, the answer included. Shorten the prompt.");
 }
 
 absl::StatusOr<Ids> EncodePrompt(const Prompt& prompt, const PromptRequest& request,
-                                 const ServedModel& model) {
+                                 const ServedModel& model, size_t most_tokens = SIZE_MAX) {
   if (const auto* ids = std::get_if<Ids>(&prompt)) return *ids;
   const bool add_special_tokens = request.add_special_tokens.value_or(true);
-  auto ids = model.text->tokenizer->Encode(std::get<std::string>(prompt), add_special_tokens);
+  auto ids =
+      model.text->tokenizer->Encode(std::get<std::string>(prompt), add_special_tokens, most_tokens);
   if (!ids.ok()) return WithContext(ids.status(), "prompt");
   return ids;
 }
@@ -124,9 +107,9 @@ absl::Status PrepareCompletion(const GenerationRequest& request, ValidRequest& v
   valid.echo = request.echo;
   for (const Prompt& given : std::get<std::vector<Prompt>>(request.prompt.input)) {
     ValidPrompt& prompt = valid.prompts.emplace_back();
-    ASSIGN_OR_RETURN(prompt.ids, EncodePrompt(given, request.prompt, *valid.model));
+    auto ids = EncodePrompt(given, request.prompt, *valid.model, MostCountedTokens(*valid.model));
+    ASSIGN_OR_RETURN(prompt.ids, RefusingUncounted(std::move(ids), *valid.model));
     RETURN_IF_ERROR(CheckIds("prompt", prompt.ids, *valid.model));
-    if (valid.echo) prompt.echo_text = EchoText(given, valid.tokenizer());
   }
   return absl::OkStatus();
 }
@@ -164,6 +147,8 @@ absl::StatusOr<ValidRequest> Validator::Validate(GenerationRequest request) cons
     // Drawn for each prompt, or equal prompts in one list would get equal answers.
     prompt.seed = request.seed ? *request.seed : RandomBits();
   }
+  RETURN_IF_ERROR(CheckSizesOfChoices(valid));
+  if (valid.echo) AddEchoTexts(std::get<std::vector<Prompt>>(request.prompt.input), valid);
   return valid;
 }
 
@@ -189,6 +174,9 @@ absl::StatusOr<RenderedChat> Validator::RenderChat(PromptRequest request) const 
 absl::StatusOr<std::string> Validator::Detokenize(const DetokenizeRequest& request) const {
   ASSIGN_OR_RETURN(const auto model, catalog_.Find(request.model));
   RETURN_IF_ERROR(CheckIds("tokens", request.tokens, *model));
+  size_t bytes = 0;
+  for (const TokenId id : request.tokens) bytes += model->text->tokenizer->TokenBytes(id).size();
+  RETURN_IF_ERROR(CheckCount("tokens", bytes, "bytes of text", kMaxDetokenizedBytes));
   return model->text->tokenizer->Decode(request.tokens, /*skip_special_tokens=*/false);
 }
 
@@ -201,7 +189,9 @@ absl::Status Validator::PrepareChat(GenerationRequest& request, ValidRequest& va
   ASSIGN_OR_RETURN(MarkedText text, Render(request.prompt, *valid.model));
   if (traits.knows_think)
     AllowReasoning(text, chat.continue_final_message, tokenizer, valid.answer);
-  ASSIGN_OR_RETURN(Ids ids, EncodeChat(std::move(text), request.prompt, tokenizer));
+  auto encoded =
+      EncodeChat(std::move(text), request.prompt, tokenizer, MostCountedTokens(*valid.model));
+  ASSIGN_OR_RETURN(Ids ids, RefusingUncounted(std::move(encoded), *valid.model));
   RETURN_IF_ERROR(CheckIds("prompt", ids, *valid.model));
   valid.answer.shape.turn_hash = StableHash(ids, chat.messages.size());
   valid.continues_prompt = chat.continue_final_message;
@@ -217,9 +207,9 @@ absl::StatusOr<MarkedText> Validator::Render(PromptRequest& request,
 }
 
 absl::StatusOr<Ids> Validator::EncodeChat(MarkedText text, const PromptRequest& request,
-                                          const Tokenizer& tokenizer) const {
+                                          const Tokenizer& tokenizer, size_t most_tokens) const {
   if (options_.trust_special_tokens) text.plain.clear();
-  ASSIGN_OR_RETURN(Ids ids, tokenizer.Encode(text));
+  ASSIGN_OR_RETURN(Ids ids, tokenizer.Encode(text, most_tokens));
   if (request.add_special_tokens == true) RETURN_IF_ERROR(AddSpecialTokens(tokenizer, ids));
   return ids;
 }

@@ -42,12 +42,15 @@ class Validator {
 
   absl::StatusOr<std::string> Detokenize(const DetokenizeRequest& request) const;
 
+  const Catalog& catalog() const { return catalog_; }
+
  private:
   // Fills in the prompt's ids and the plan of its answer.
   absl::Status PrepareChat(GenerationRequest& request, ValidRequest& valid) const;
   absl::StatusOr<MarkedText> Render(PromptRequest& request, const ServedModel& model) const;
   absl::StatusOr<std::vector<TokenId>> EncodeChat(MarkedText text, const PromptRequest& request,
-                                                  const Tokenizer& tokenizer) const;
+                                                  const Tokenizer& tokenizer,
+                                                  size_t most_tokens = SIZE_MAX) const;
 
   const Catalog& catalog_;
   const Options options_;

@@ -12,12 +12,14 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/files.h"
 #include "engine/base/limits.h"
 #include "net/slow_readers.h"
 #include "router/generation/overload.h"
 #include "router/generation/service.h"
 #include "router/grpc/call_metadata.h"
 #include "router/grpc/messages.h"
+#include "router/grpc/serialized.h"
 
 namespace sluice {
 
@@ -26,6 +28,7 @@ struct CallOrigin {
   grpc::CallbackServerContext& context;
   std::string request_id;
   std::atomic<int>& open_calls;
+  std::shared_ptr<void> request_share;  // gRPC keeps the request until the call ends.
 };
 
 // It owns itself until gRPC is done with it.
@@ -73,31 +76,35 @@ class UnaryCall : public GenerationCall<grpc::ServerUnaryReactor> {
  public:
   static constexpr bool kStreams = false;
 
-  UnaryCall(CallOrigin origin, Response* response)
+  UnaryCall(CallOrigin origin, grpc::ByteBuffer* response)
       : GenerationCall(std::move(origin)), response_(response) {}
 
  private:
   void OnReply(const ReplyHeader& header, const std::vector<Choice>& choices,
                const Usage& usage) override {
-    FillResponse(header, choices, *response_);
-    FillUsage(usage, *response_->mutable_usage());
+    Response response;
+    FillResponse(header, choices, response);
+    FillUsage(usage, *response.mutable_usage());
+    absl::StatusOr<grpc::ByteBuffer> bytes = SerializeReply(response);
+    if (!bytes.ok()) return Conclude(bytes.status());
+    response_->Swap(&*bytes);
     AddHeaders();
     Conclude(absl::OkStatus());
   }
 
   void OnError(const absl::Status& status) override { Conclude(status); }
 
-  Response* const response_;
+  grpc::ByteBuffer* const response_;
 };
 
-// gRPC takes one write at a time, so messages queue here while the client is behind. They wait
-// serialized, in a fraction of the memory.
+// gRPC takes one write at a time, so messages queue here while the client is behind.
 template <typename Response>
-class StreamCall : public GenerationCall<grpc::ServerWriteReactor<Response>>, public Backlog {
+class StreamCall : public GenerationCall<grpc::ServerWriteReactor<grpc::ByteBuffer>>,
+                   public Backlog {
  public:
   static constexpr bool kStreams = true;
 
-  using GenerationCall<grpc::ServerWriteReactor<Response>>::GenerationCall;
+  using GenerationCall::GenerationCall;
 
   Unsent unsent() const override {
     const std::lock_guard lock(mutex_);
@@ -120,32 +127,33 @@ class StreamCall : public GenerationCall<grpc::ServerWriteReactor<Response>>, pu
   void OnStreamPart(const ReplyHeader& header, const Choice& part) override {
     Response response;
     FillResponse(header, {&part, 1}, response);
-    Send(std::move(response));
+    Send(response);
   }
 
   void OnStreamEnd(const ReplyHeader& header, const Usage& usage) override {
     Response response;
     FillResponse(header, {}, response);
     FillUsage(usage, *response.mutable_usage());
-    Send(std::move(response));
+    Send(response);
     Close(absl::OkStatus());
   }
 
   void OnError(const absl::Status& status) override { Close(status); }
 
-  void Send(Response response) {
+  void Send(const Response& response) {
+    std::string bytes = response.SerializeAsString();
     if (!std::exchange(has_output_, true)) this->AddHeaders();
     std::unique_lock lock(mutex_);
     if (broken_) return;
     if (!writing_) {
-      written_ = std::move(response);
+      written_ = BufferOf(bytes);
       return Write(lock);
     }
     if (queued_bytes_ > kMaxUnsentBytes) {
       lock.unlock();
-      return Cut();
+      return CutAtLimit(FormatBytes(kMaxUnsentBytes));
     }
-    queued_bytes_ += queue_.emplace_back(response.SerializeAsString()).size();
+    queued_bytes_ += queue_.emplace_back(std::move(bytes)).size();
   }
 
   void Close(absl::Status status) {
@@ -172,7 +180,7 @@ class StreamCall : public GenerationCall<grpc::ServerWriteReactor<Response>>, pu
   void Advance(std::unique_lock<std::mutex>& lock) {
     if (writing_ || cutting_ || finished_) return;
     if (!queue_.empty()) {
-      written_.ParseFromString(queue_.front());
+      written_ = BufferOf(queue_.front());
       queued_bytes_ -= queue_.front().size();
       queue_.pop_front();
       Write(lock);
@@ -186,7 +194,7 @@ class StreamCall : public GenerationCall<grpc::ServerWriteReactor<Response>>, pu
 
   void Write(std::unique_lock<std::mutex>& lock) {
     writing_ = true;
-    writing_bytes_ = written_.ByteSizeLong();
+    writing_bytes_ = written_.Length();
     last_progress_ = Clock::now();
     lock.unlock();
     this->StartWrite(&written_);
@@ -197,7 +205,7 @@ class StreamCall : public GenerationCall<grpc::ServerWriteReactor<Response>>, pu
   mutable std::mutex mutex_;
   std::deque<std::string> queue_;  // Empty unless a write is pending.
   size_t queued_bytes_ = 0;
-  Response written_;
+  grpc::ByteBuffer written_;
   size_t writing_bytes_ = 0;
   Clock::time_point last_progress_;
   std::optional<absl::Status> status_;

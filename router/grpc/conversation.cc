@@ -3,7 +3,9 @@
 #include <string>
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
+#include "router/generation/request_limits.h"
 
 namespace sluice {
 namespace {
@@ -49,6 +51,11 @@ absl::StatusOr<Json> ToolJson(const v1::Tool& tool, size_t index) {
 absl::StatusOr<ChatInput> ConversationOf(
     const google::protobuf::RepeatedPtrField<v1::ChatMessage>& messages,
     const google::protobuf::RepeatedPtrField<v1::Tool>& tools, const v1::TemplateOptions& options) {
+  RETURN_IF_ERROR(CheckCount("messages", messages.size(), "messages", kMaxMessages));
+  size_t values =
+      CountJsonValues(options.chat_template_kwargs()) + CountJsonValues(options.documents());
+  for (const v1::Tool& tool : tools) values += CountJsonValues(tool.parameters());
+  RETURN_IF_ERROR(CheckCount("The request", values, "JSON values", kMaxJsonValues));
   ChatInput chat;
   chat.messages = Json::array();
   for (const v1::ChatMessage& message : messages) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "net/request_budget.h"
 #include "net/slow_readers.h"
 #include "proto/tls.h"
 #include "router/api_keys.h"
@@ -20,12 +21,15 @@ class InferenceServer {
     int port = 0;  // 0 takes a free one.
     Tls tls;
     std::chrono::milliseconds max_connection_age{};  // 0 is never.
+    std::chrono::milliseconds idle_timeout{};
+    int max_concurrent_requests = 0;
   };
 
   static absl::StatusOr<std::unique_ptr<InferenceServer>> Listen(const Options& options,
                                                                  Service& service,
                                                                  const ApiKeys& keys,
-                                                                 SlowReaders& slow_readers);
+                                                                 SlowReaders& slow_readers,
+                                                                 RequestBudget& budget);
 
   // Waits for open calls, so shut the service down first and keep its threads running.
   virtual ~InferenceServer() = default;

@@ -7,6 +7,7 @@
 #include "engine/text/utf8.h"
 #include "router/llama_cpp/prompts.h"
 #include "router/openai/errors.h"
+#include "router/openai/json_writer.h"
 
 namespace sluice::llama_cpp {
 namespace {
@@ -91,11 +92,11 @@ void CompletionSink::OnStreamPart(const ReplyHeader& header, const Choice& part)
                   {"tokens_predicted", progress.tokens},
                   {"tokens_evaluated", request.PromptOf(part.index).ids.size()}};
     AddProbabilities(part, request.tokenizer(), event);
-    events_.Send(DumpJson(event));
+    events_.Send(EscapeLineBreaks(DumpJson(event)));
   }
   if (part.finish == FinishReason::kNone) return;
   const Choice end = {.index = part.index, .finish = part.finish, .summary = part.summary};
-  events_.Send(DumpJson(Result(header, end, progress)));
+  events_.Send(EscapeLineBreaks(DumpJson(Result(header, end, progress))));
 }
 
 void CompletionSink::OnStreamEnd(const ReplyHeader& /*header*/, const Usage& /*usage*/) {

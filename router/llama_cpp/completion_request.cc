@@ -5,56 +5,32 @@
 #include <map>
 #include <utility>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "engine/base/random_bits.h"
 #include "router/llama_cpp/prompts.h"
 #include "router/openai/answer_options.h"
+#include "router/openai/logit_bias.h"
 
 namespace sluice::llama_cpp {
 namespace {
 
 using Biases = std::map<TokenId, double>;
 
-constexpr double kStrongestBias = 100;
 constexpr double kBan = -HUGE_VAL;
 
-// `tokens` is an id, or a text whose tokens each get the bias.
-absl::Status AddBias(const Json& tokens, const Json& amount, const ServedModel& model,
-                     Biases& biases) {
-  if (!amount.is_number() && amount != false) {
-    return WrongType("logit_bias's second item", "a number or false", amount);
-  }
-  ASSIGN_OR_RETURN(const std::vector<TokenId> ids, EncodePieces(Json::array({tokens}), "logit_bias",
-                                                                model, {.parse_special = false}));
-  for (const TokenId id : ids) {
-    biases[id] += amount.is_number() ? std::clamp(amount.get<double>(), -1e9, 1e9) : kBan;
-  }
-  return absl::OkStatus();
-}
-
-absl::Status ReadBiases(const Json& given, const ServedModel& model, Biases& biases) {
-  if (given.is_object()) {
-    for (const auto& [key, amount] : given.items()) {
-      int64_t id = 0;
-      RETURN_IF_ERROR(
-          AddBias(absl::SimpleAtoi(key, &id) ? Json(id) : Json(key), amount, model, biases));
-    }
-    return absl::OkStatus();
-  }
-  for (const Json& pair : given) {
-    if (!pair.is_array() || pair.size() != 2) {
-      return InvalidArgument("logit_bias must be a list of pairs, as in [[15043, -1.5]].");
-    }
-    RETURN_IF_ERROR(AddBias(pair[0], pair[1], model, biases));
-  }
-  return absl::OkStatus();
-}
-
-// llama.cpp's ignore_eos bans those tokens.
+// Each token of a text gets its bias. llama.cpp's ignore_eos bans those tokens.
 absl::Status SetBiases(const Json* given, const ServedModel& model, GenerationRequest& request) {
+  ASSIGN_OR_RETURN(const std::vector<BiasEntry> entries, ReadLogitBias(given));
   Biases biases;
-  if (given != nullptr) RETURN_IF_ERROR(ReadBiases(*given, model, biases));
+  for (const auto& [tokens, amount] : entries) {
+    std::vector<TokenId> ids;
+    if (const auto* text = std::get_if<std::string>(&tokens)) {
+      ASSIGN_OR_RETURN(ids, EncodePieces(*text, "logit_bias", model, {.parse_special = false}));
+    } else {
+      ids = {std::get<TokenId>(tokens)};
+    }
+    for (const TokenId id : ids) biases[id] += amount.value_or(kBan);
+  }
   if (request.ignore_eos) {
     for (const TokenId id : model.eos_token_ids) biases[id] = kBan;
   }

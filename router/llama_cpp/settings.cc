@@ -6,6 +6,7 @@
 
 #include "engine/base/limits.h"
 #include "engine/base/token.h"
+#include "router/generation/request_limits.h"
 #include "router/openai/unsupported.h"
 
 namespace sluice::llama_cpp {
@@ -57,9 +58,7 @@ void RefuseWhatWeLack(Fields& fields) {
 void ReadInRange(Fields& fields, const char* name, int lowest, int highest, int& target) {
   if (fields.Find(name) == nullptr) return;
   fields.Read(name, target);
-  if (target >= lowest && target <= highest) return;
-  fields.Check(
-      InvalidArgument(name, " must be from ", lowest, " to ", highest, ", but is ", target, "."));
+  fields.Check(CheckRange(name, target, lowest, highest));
 }
 
 // A sampler that `samplers` leaves out is off. Other samplers in it are idle, or have been refused.
@@ -148,12 +147,7 @@ Settings ReadSettings(Fields& fields, const ServedModel& model) {
   for (const char* name : {"logprobs", "n_probs"}) {
     ReadInRange(fields, name, 0, kMaxTopLogprobs, settings.n_probs);
   }
-  const Json* stop = fields.Find("stop");
-  if (stop != nullptr && stop->is_string()) {
-    fields.Read("stop", settings.stop.emplace_back());
-  } else {
-    fields.Read("stop", settings.stop);
-  }
+  fields.ReadOneOrMore("stop", settings.stop);
   fields.Read("ignore_eos", settings.ignore_eos);
   fields.Read("stream", settings.stream);
   fields.Read("cache_prompt", settings.cache_prompt);
@@ -161,10 +155,7 @@ Settings ReadSettings(Fields& fields, const ServedModel& model) {
   fields.Read("response_fields", settings.response_fields);
   size_t bytes = 0;
   for (const std::string& name : settings.response_fields) bytes += name.size() + 1;
-  if (bytes > kMaxResponseFieldBytes) {
-    fields.Check(InvalidArgument("response_fields holds ", bytes, " bytes, but the limit is ",
-                                 kMaxResponseFieldBytes, "."));
-  }
+  fields.Check(CheckCount("response_fields", bytes, "bytes", kMaxResponseFieldBytes));
   return settings;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/text/utf8.h"
+#include "router/generation/request_limits.h"
 #include "router/llama_cpp/prompts.h"
 #include "router/llama_cpp/settings.h"
 #include "router/openai/json_writer.h"
@@ -37,6 +38,7 @@ absl::StatusOr<std::string> TokenizeJson(Fields& fields, const Catalog& catalog)
   JsonWriter json;
   json.BeginObject().Key("tokens");
   if (!with_pieces) return json.Ints(ids).EndObject().Take();
+  RETURN_IF_ERROR(CheckCount("content", ids.size(), "tokens to spell", kMaxSpelledTokens));
   json.BeginArray();
   for (const TokenId id : ids) WritePiece(id, named.model->text->tokenizer->TokenBytes(id), json);
   return json.EndArray().EndObject().Take();
@@ -44,11 +46,11 @@ absl::StatusOr<std::string> TokenizeJson(Fields& fields, const Catalog& catalog)
 
 // The prompt is meant for /completion, which adds the BOS itself.
 absl::StatusOr<std::string> ApplyTemplateJson(std::string_view body, const Validator& validator) {
-  ASSIGN_OR_RETURN(const Fields fields, Fields::Parse(body));
+  ASSIGN_OR_RETURN(Fields fields, Fields::Parse(body));
   if (fields.Find("messages") == nullptr) {
     return InvalidArgument("messages is required, as in a chat request.");
   }
-  ASSIGN_OR_RETURN(TokenizeRequest request, ParseTokenizeRequest(body));
+  ASSIGN_OR_RETURN(TokenizeRequest request, ReadTokenizeRequest(fields));
   ASSIGN_OR_RETURN(const RenderedChat chat, validator.RenderChat(std::move(request.prompt)));
   std::string_view prompt = chat.text;
   const std::string_view bos = AddedBos(*chat.model->text->tokenizer);

@@ -39,7 +39,6 @@ std::string_view FieldOf(std::string_view message) {
 std::string_view CodeOf(const absl::Status& status, std::string_view message) {
   if (absl::IsNotFound(status)) return "model_not_found";
   if (absl::IsUnauthenticated(status)) return "invalid_api_key";
-  if (absl::IsResourceExhausted(status)) return "server_overloaded";
   if (message.find("maximum context length") != message.npos) return "context_length_exceeded";
   return {};
 }
@@ -51,6 +50,7 @@ std::string_view TypeOf(int http_status) {
 
 HttpResponse Error(int http_status, std::string_view message, std::string_view field,
                    std::string_view code) {
+  if (http_status == 429) code = "server_overloaded";
   JsonWriter json;
   json.BeginObject().Key("error").BeginObject().Key("message").String(message);
   json.Key("type").String(TypeOf(http_status));

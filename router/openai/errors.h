@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "net/http/http_server.h"
+#include "net/http/message.h"
 
 namespace sluice {
 

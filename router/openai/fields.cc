@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "router/excerpt.h"
+#include "router/generation/request_limits.h"
 
 namespace sluice {
 namespace {
@@ -70,12 +71,33 @@ absl::Status ReadValue(const Json& value, std::string_view name, std::string& ta
 
 absl::StatusOr<Fields> Fields::Parse(std::string_view body) {
   if (body.empty()) return InvalidArgument("The request has no body. Send a JSON object.");
+  if (body.starts_with("\x1F\x8B")) {
+    return InvalidArgument("The request body is compressed with gzip. Send the JSON as it is.");
+  }
+  if (body.size() > kMaxJsonValues) {
+    RETURN_IF_ERROR(
+        CheckCount("The request body", CountJsonValues(body), "JSON values", kMaxJsonValues));
+  }
   absl::StatusOr<Json> json = ParseJson(body);
   if (!json.ok()) return WithContext(json.status(), "The request body cannot be read");
   if (!json->is_object()) return WrongType("The request body", "a JSON object", *json);
   Fields fields;
   fields.object_ = *std::move(json);
   return fields;
+}
+
+void Fields::ReadOneOrMore(std::string_view name, std::vector<std::string>& target) {
+  const Json* value = Find(name);
+  if (value == nullptr) return;
+  if (value->is_string()) return Check(ReadValue(*value, name, target.emplace_back()));
+  Check(value->is_array() ? ReadValue(*value, name, target)
+                          : WrongType(name, "a string or a list of strings", *value));
+}
+
+// operator[] would add an absent member, and a growing object copies all that it holds.
+Json Fields::Take(std::string_view name) {
+  const auto member = object_.find(name);
+  return member == object_.end() ? Json() : std::move(*member);
 }
 
 }  // namespace sluice

@@ -52,10 +52,13 @@ class Fields {
     if (const Json* value = Find(name)) Check(ReadValue(*value, name, target));
   }
 
+  // For a string or a list of them.
+  void ReadOneOrMore(std::string_view name, std::vector<std::string>& target);
+
   const Json* Find(std::string_view name) const { return FindMember(object_, name); }
 
   // Moves the field's value out; null if it is absent.
-  Json Take(const std::string& name) { return std::move(object_[name]); }
+  Json Take(std::string_view name);
 
   void Check(const absl::Status& status) { status_.Update(status); }
   const absl::Status& status() const { return status_; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 
 #include "engine/text/utf8.h"
 
@@ -39,6 +40,17 @@ void AppendWide(std::string_view character, std::string& json) {
 
 }  // namespace
 
+std::string EscapeLineBreaks(std::string_view json) {
+  std::string escaped;
+  escaped.reserve(json.size());
+  while (!json.empty()) {
+    const size_t length = FirstChar(json).length;
+    AppendWide(json.substr(0, length), escaped);
+    json.remove_prefix(length);
+  }
+  return escaped;
+}
+
 JsonWriter::JsonWriter() { json_.reserve(kTypicalEventBytes); }
 
 JsonWriter& JsonWriter::Key(std::string_view key) {
@@ -73,6 +85,7 @@ JsonWriter& JsonWriter::Int(int64_t value) {
 }
 
 JsonWriter& JsonWriter::Float(float value) {
+  if (!std::isfinite(value)) return Null();
   std::array<char, 32> digits;
   const std::string_view number(digits.data(),
                                 std::to_chars(digits.begin(), digits.end(), double{value}).ptr);

@@ -7,6 +7,9 @@
 
 namespace sluice {
 
+// For valid JSON from another writer: escapes what some readers of events take for a line's end.
+std::string EscapeLineBreaks(std::string_view json);
+
 // Writes compact JSON straight into a string: a token's event costs one allocation, where a tree
 // would cost dozens. The caller keeps the brackets balanced.
 class JsonWriter {
@@ -22,7 +25,7 @@ class JsonWriter {
   // Bytes that are not UTF-8 become U+FFFD.
   JsonWriter& String(std::string_view text);
   JsonWriter& Int(int64_t value);
-  // `value` is finite. A reader gets exactly that value back, whether as a float or as a double.
+  // A reader gets exactly `value` back, whether as a float or as a double. Null if not finite.
   JsonWriter& Float(float value);
   JsonWriter& Bool(bool value) { return Value(value ? "true" : "false"); }
   JsonWriter& Null() { return Value("null"); }

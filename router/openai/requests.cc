@@ -2,48 +2,25 @@
 
 #include <utility>
 
-#include "absl/strings/numbers.h"
 #include "router/excerpt.h"
+#include "router/generation/request_limits.h"
 #include "router/openai/answer_options.h"
-#include "router/openai/fields.h"
+#include "router/openai/logit_bias.h"
 #include "router/openai/unsupported.h"
 
 namespace sluice {
 namespace {
 
-using Biases = std::vector<std::pair<TokenId, float>>;
-
-// llama.cpp's form, in which false bans a token.
-absl::Status ReadBiasPairs(const Json& pairs, Biases& target) {
-  for (const Json& pair : pairs) {
-    const std::string name = Message("logit_bias[", target.size(), "]");
-    if (!pair.is_array() || pair.size() != 2) return WrongType(name, "an id and a bias", pair);
-    auto& [id, bias] = target.emplace_back(0, -100);
-    RETURN_IF_ERROR(ReadValue(pair[0], name + "[0]", id));
-    if (pair[1] != false) RETURN_IF_ERROR(ReadValue(pair[1], name + "[1]", bias));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status ReadLogitBias(const Json& biases, Biases& target) {
-  if (IsEmpty(&biases)) return absl::OkStatus();
-  if (biases.is_array()) return ReadBiasPairs(biases, target);
-  if (!biases.is_object()) return WrongType("logit_bias", "an object of token ids", biases);
-  for (const auto& [key, value] : biases.items()) {
-    auto& [id, bias] = target.emplace_back();
-    if (!absl::SimpleAtoi(key, &id)) {
-      return InvalidArgument("logit_bias has the key \"", Excerpt(key),
+absl::Status ReadBiases(const Json* given, GenerationRequest& request) {
+  ASSIGN_OR_RETURN(const std::vector<BiasEntry> entries, ReadLogitBias(given));
+  for (const auto& [tokens, amount] : entries) {
+    if (const auto* text = std::get_if<std::string>(&tokens)) {
+      return InvalidArgument("logit_bias has the key \"", Excerpt(*text),
                              "\", which is not a token id. /tokenize gives a text's ids.");
     }
-    RETURN_IF_ERROR(ReadValue(value, "logit_bias[" + std::to_string(id) + "]", bias));
+    request.logit_bias.emplace_back(std::get<TokenId>(tokens), amount.value_or(-kStrongestBias));
   }
   return absl::OkStatus();
-}
-
-absl::Status ReadStop(const Json& stop, std::vector<std::string>& target) {
-  if (stop.is_string()) return ReadValue(stop, "stop", target.emplace_back());
-  if (!stop.is_array()) return WrongType("stop", "a string or a list of strings", stop);
-  return ReadValue(stop, "stop", target);
 }
 
 absl::Status ReadStreamOptions(const Json& json, StreamOptions& options) {
@@ -66,9 +43,7 @@ void ReadSampling(Fields& fields, GenerationRequest& request) {
   fields.Read("frequency_penalty", request.frequency_penalty);
   fields.Read("repeat_penalty", request.repetition_penalty);  // llama.cpp's name.
   fields.Read("repetition_penalty", request.repetition_penalty);
-  if (const Json* biases = fields.Find("logit_bias")) {
-    fields.Check(ReadLogitBias(*biases, request.logit_bias));
-  }
+  fields.Check(ReadBiases(fields.Find("logit_bias"), request));
 }
 
 // llama.cpp's name for max_tokens. Its -1 and -2 set no limit.
@@ -86,7 +61,7 @@ void ReadStopping(Fields& fields, GenerationRequest& request) {
   fields.Read("max_completion_tokens", request.max_tokens);
   if (request.max_tokens == -1) request.max_tokens.reset();  // As in llama.cpp.
   fields.Read("min_tokens", request.min_tokens);
-  if (const Json* stop = fields.Find("stop")) fields.Check(ReadStop(*stop, request.stop));
+  fields.ReadOneOrMore("stop", request.stop);
   fields.Read("stop_token_ids", request.stop_token_ids);
   fields.Read("include_stop_str_in_output", request.include_stop_str_in_output);
   fields.Read("ignore_eos", request.ignore_eos);
@@ -165,10 +140,7 @@ std::optional<int> ReadChatLogprobs(Fields& fields) {
   int alternatives = 0;
   fields.Read("logprobs", wanted);
   fields.Read("top_logprobs", alternatives);
-  if (alternatives < 0 || alternatives > kMaxTopLogprobs) {
-    fields.Check(InvalidArgument("top_logprobs must be from 0 to ", kMaxTopLogprobs, ", but is ",
-                                 alternatives, "."));
-  }
+  fields.Check(CheckRange("top_logprobs", alternatives, 0, kMaxTopLogprobs));
   if (wanted) return alternatives;
   if (alternatives > 0) fields.Check(InvalidArgument("top_logprobs needs logprobs to be true."));
   return std::nullopt;
@@ -202,8 +174,7 @@ absl::StatusOr<GenerationRequest> ParseCompletionRequest(std::string_view body,
   return request;
 }
 
-absl::StatusOr<TokenizeRequest> ParseTokenizeRequest(std::string_view body) {
-  ASSIGN_OR_RETURN(Fields fields, Fields::Parse(body));
+absl::StatusOr<TokenizeRequest> ReadTokenizeRequest(Fields& fields) {
   const bool chat = fields.Find("messages") != nullptr;
   if (chat == (fields.Find("prompt") != nullptr)) {
     return InvalidArgument("prompt or messages is required: give exactly one of the two.");

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "router/generation/request.h"
+#include "router/openai/fields.h"
 
 namespace sluice {
 
@@ -23,7 +24,7 @@ struct TokenizeRequest {
   bool return_token_strs = false;
 };
 
-absl::StatusOr<TokenizeRequest> ParseTokenizeRequest(std::string_view body);
+absl::StatusOr<TokenizeRequest> ReadTokenizeRequest(Fields& fields);
 absl::StatusOr<DetokenizeRequest> ParseDetokenizeRequest(std::string_view body);
 
 }  // namespace sluice

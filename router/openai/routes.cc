@@ -1,5 +1,6 @@
 #include "router/openai/routes.h"
 
+#include <algorithm>
 #include <ctime>
 #include <utility>
 #include <vector>
@@ -9,18 +10,20 @@
 #include "router/exposition.h"
 #include "router/llama_cpp/completion_reply.h"
 #include "router/llama_cpp/completion_request.h"
-#include "router/llama_cpp/prompts.h"
 #include "router/llama_cpp/text_routes.h"
 #include "router/openai/errors.h"
 #include "router/openai/http_sink.h"
 #include "router/openai/json_writer.h"
 #include "router/openai/requests.h"
+#include "router/openai/text_routes.h"
 #include "router/request_context.h"
 
 namespace sluice {
 namespace {
 
 constexpr std::string_view kOneModelPrefix = "/v1/models/";
+
+constexpr std::string_view kProbes[] = {"/health", "/livez", "/metrics", "/ping", "/v1/health"};
 
 // Routes of OpenAI, vLLM and llama.cpp that we lack, by their path after any /v1.
 constexpr std::pair<std::string_view, std::string_view> kAbsentRoutes[] = {
@@ -39,37 +42,6 @@ std::string_view AdviceOnUnknown(std::string_view path) {
   }
   return "Chats go to /v1/chat/completions and raw prompts to /v1/completions; an OpenAI client's "
          "base URL ends in /v1.";
-}
-
-// llama.cpp's request has `content`, and vLLM's `prompt` or `messages`.
-absl::StatusOr<std::string> TokenizeJson(const Service& service, std::string_view body) {
-  ASSIGN_OR_RETURN(Fields fields, Fields::Parse(body));
-  if (fields.Find("content") && !fields.Find("prompt") && !fields.Find("messages")) {
-    return llama_cpp::TokenizeJson(fields, service.catalog());
-  }
-  ASSIGN_OR_RETURN(TokenizeRequest request, ParseTokenizeRequest(body));
-  ASSIGN_OR_RETURN(const TokenizedPrompt prompt,
-                   service.validator().Tokenize(std::move(request.prompt)));
-  JsonWriter json;
-  json.BeginObject().Key("count").Int(std::ssize(prompt.ids));
-  json.Key("max_model_len").Int(prompt.model->max_model_len).Key("tokens").Ints(prompt.ids);
-  if (request.return_token_strs) {
-    json.Key("token_strs").BeginArray();
-    for (const TokenId id : prompt.ids) json.String(prompt.model->text->tokenizer->Spelling(id));
-    json.EndArray();
-  }
-  return json.EndObject().Take();
-}
-
-// vLLM's clients read `prompt`, and llama.cpp's `content`.
-absl::StatusOr<std::string> DetokenizeJson(const Service& service, std::string_view body) {
-  ASSIGN_OR_RETURN(const DetokenizeRequest request, ParseDetokenizeRequest(body));
-  ASSIGN_OR_RETURN(const std::string text, service.validator().Detokenize(request));
-  ASSIGN_OR_RETURN(const auto model, service.catalog().Find(request.model));
-  JsonWriter json;
-  json.BeginObject().Key("prompt").String(text);
-  json.Key("content").String(llama_cpp::JoinTokens(request.tokens, *model->text->tokenizer));
-  return json.EndObject().Take();
 }
 
 void WriteModel(const Catalog::Listing& model, int64_t created, JsonWriter& json) {
@@ -145,6 +117,10 @@ HttpResponse Routes::Refusal(int status, std::string_view message) const {
   return ErrorResponse(status, message);
 }
 
+bool Routes::AnswersWhenFull(const HttpRequest& request) const {
+  return std::ranges::count(kProbes, request.path) > 0;
+}
+
 void Routes::Chat(Exchange& exchange) {
   const auto sink = std::make_shared<HttpSink>(Endpoint::kChat, exchange.responder);
   Generate(Endpoint::kChat, exchange, sink, [sink](std::string_view body) {
@@ -167,13 +143,14 @@ void Routes::CompleteAsLlamaCpp(Exchange& exchange) {
 }
 
 void Routes::Tokenize(Exchange& exchange) {
-  AnswerOffLoop(exchange,
-                [this](const HttpRequest& posted) { return TokenizeJson(service_, posted.body); });
+  AnswerOffLoop(exchange, [this](const HttpRequest& posted) {
+    return TokenizeJson(posted.body, service_.validator());
+  });
 }
 
 void Routes::Detokenize(Exchange& exchange) {
   AnswerOffLoop(exchange, [this](const HttpRequest& posted) {
-    return DetokenizeJson(service_, posted.body);
+    return DetokenizeJson(posted.body, service_.validator());
   });
 }
 
@@ -239,7 +216,7 @@ void Routes::Generate(Endpoint endpoint, Exchange& exchange, std::shared_ptr<Rep
   const auto deadline = DeadlineAfter(request.Header("x-request-timeout"));
   admitted.Update(deadline.status());
   if (deadline.ok()) context.deadline = *deadline;
-  auto admit_and_parse = [parse = std::move(parse), admitted,
+  auto admit_and_parse = [parse = std::move(parse), admitted, share = std::move(request.body_share),
                           body = std::move(request.body)]() -> absl::StatusOr<GenerationRequest> {
     RETURN_IF_ERROR(admitted);
     return parse(body);
@@ -251,11 +228,16 @@ void Routes::Generate(Endpoint endpoint, Exchange& exchange, std::shared_ptr<Rep
 void Routes::AnswerOffLoop(Exchange& exchange, JsonTask task) {
   const absl::Status admitted = keys_.Authorize(exchange.request.Header("authorization"));
   if (!admitted.ok()) return exchange.responder->Send(ErrorResponse(admitted));
-  service_.RunOnTextThread([exchange = std::move(exchange), task = std::move(task)] {
-    absl::StatusOr<std::string> json = task(exchange.request);
-    exchange.responder->Send(json.ok() ? JsonResponse(200, *std::move(json))
-                                       : ErrorResponse(json.status()));
-  });
+  service_.RunOnTextThread(
+      [request = std::move(exchange.request), responder = exchange.responder,
+       task = std::move(task)] {
+        ASSIGN_OR_RETURN(std::string json, task(request));
+        responder->Send(JsonResponse(200, std::move(json)));
+        return absl::OkStatus();
+      },
+      [responder = exchange.responder](const absl::Status& status) {
+        responder->Send(ErrorResponse(status));
+      });
 }
 
 }  // namespace sluice

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "net/http/http_server.h"
+#include "net/http/message.h"
 #include "router/api_keys.h"
 #include "router/generation/service.h"
 #include "router/metrics.h"
@@ -25,6 +25,7 @@ class Routes : public HttpHandler {
 
   void Handle(HttpRequest request, std::shared_ptr<HttpResponder> responder) override;
   HttpResponse Refusal(int status, std::string_view message) const override;
+  bool AnswersWhenFull(const HttpRequest& request) const override;
 
  private:
   struct Exchange {

@@ -126,6 +126,14 @@ def test_bad_requests_name_their_field(router):
     assert code == Code.NOT_FOUND and "org/scripted" in details
 
 
+@pytest.mark.parametrize("method", ["Chat", "CompleteStream", "Tokenize"])
+def test_bytes_that_are_no_request_are_named(router, method):
+    call = router.channel.unary_stream(f"/sluice.v1.Inference/{method}")
+    for broken in [b"\x0a\x05a", b"\x0a\x01\xff", b"\xff" * (2 << 20)]:
+        code, details = error_of(list, call(broken))
+        assert code == Code.INVALID_ARGUMENT and "The request is no sluice.v1." in details
+
+
 def test_cancellation_and_deadlines_reach_the_worker(router, worker):
     worker.hang_after("a")
     stream = router.inference.CompleteStream(HI)

@@ -68,6 +68,15 @@ def test_a_chunked_body_that_arrives_a_byte_at_a_time(router):
         assert read_response(connection)[1]["choices"][0]["text"] == "ok"
 
 
+def test_blank_lines_whole_urls_and_trailers(router):
+    request = head("Transfer-Encoding: chunked", "Connection: close").replace(b" /", b" http://a/")
+    request += b"%x\r\n%s\r\n0\r\nX-Request-Id: trailer\r\n\r\n" % (len(BODY), BODY)
+    with router.socket() as connection:
+        connection.sendall(post(BODY) + b"\r\n" + request)
+        received = read_until_closed(connection)
+    assert received.count(b"HTTP/1.1 200 OK") == 2 and b"trailer" not in received
+
+
 def test_expect_continue(router):
     with router.socket() as connection:
         connection.sendall(head(f"Content-Length: {len(BODY)}", "Expect: 100-continue"))
@@ -102,6 +111,7 @@ def test_one_body_limit_whatever_the_content_type(router, content_type):
         pytest.param(head("Transfer-Encoding: chunked") + b"xyz\r\n", 400, id="bad chunk"),
         pytest.param(head("Transfer-Encoding: chunked") + b"fffffff\r\n", 413, id="huge chunk"),
         pytest.param(head(f"Content-Length: {2**40}", "Expect: 100-continue"), 413, id="huge body"),
+        pytest.param(head("Transfer-Encoding: gzip") + post(BODY), 400, id="unknown coding"),
         pytest.param(head("Cookie: " + "x" * 70_000), 431, id="huge header"),
         pytest.param(head(*["A: b"] * 30_000), 431, id="many headers"),
     ],

@@ -6,6 +6,7 @@ import re
 import grpc
 import pytest
 from programs import CHAT, COMPLETIONS, user, wait_until
+from scripted_worker import says
 from stubs import inference as pb
 
 HI = pb.CompleteRequest(prompts=[{"text": "hi"}])
@@ -49,6 +50,28 @@ def test_malformed_ids_and_traces_go_no_further(router, worker):
         assert worker.requests[-1].request_id == reply.headers["X-Request-Id"]
         assert worker.requests[-1].traceparent == ""
         assert "forg" not in f"{reply.headers}{router.log}".lower()
+
+
+def test_a_clients_text_forges_no_event_and_no_metric_label(router, worker):
+    def series():
+        lines = router.get("/metrics").body.decode().splitlines()
+        return {line.rpartition(" ")[0] for line in lines}
+
+    before = series()
+    forged = "".join(f"{end}{end}data: forged" for end in "\n\r\v\x1c\x85\u2028\u2029")
+    worker.script = says(forged)
+    for path in [COMPLETIONS, "/completion"]:
+        text = router.post(path, prompt=forged, echo=True, stream=True).body.decode()
+        assert "forged" in text and text.splitlines() == text.split("\n")[:-1]
+        assert all(
+            line == "" or line.startswith(("data: {", "data: [")) for line in text.split("\n")
+        )
+        router.post(path, prompt="a", model=forged, stop=forged)
+    router.request("FORGED", "/forged")
+    with pytest.raises(grpc.RpcError, match="forged") as caught:
+        router.inference.Complete(pb.CompleteRequest(model="\r\nforged: 1"))
+    assert [key for key, _ in caught.value.trailing_metadata()] == ["x-request-id"]
+    assert series() == before and "forged" not in router.log.lower()
 
 
 def test_what_a_worker_says_cannot_forge_a_line_or_a_field(route, new_worker):

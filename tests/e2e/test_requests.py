@@ -1,5 +1,6 @@
 """Which requests are taken, what a worker is told, and how the rest are refused."""
 
+import gzip
 import json
 
 import grpc
@@ -338,3 +339,14 @@ def test_a_body_as_windows_saves_it(router):
         "\n", "\r\n"
     )
     assert router.request("POST", COMPLETIONS, body.encode()).json["usage"]["prompt_tokens"] == 3
+
+
+@pytest.mark.parametrize("path", [CHAT, "/completion", "/tokenize"])
+def test_a_body_in_another_encoding_is_named(router, path):
+    text = json.dumps({"prompt": "a"})
+    for body, cause in [
+        *((text.encode(name), "UTF-16") for name in ["utf-16", "utf-16-le", "utf-16-be"]),
+        (gzip.compress(text.encode()), "gzip"),
+        ('{"prompt": "é"}'.encode("cp1252"), "UTF-8"),
+    ]:
+        assert cause in router.request("POST", path, body).error["message"]

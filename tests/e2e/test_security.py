@@ -56,6 +56,12 @@ def test_keys_of_flags_and_a_file_all_count(route, worker, tmp_path):
     assert not any(admits(router, key) for key in ["a", "c", "#", "# caf", "firs", "First", ""])
 
 
+def test_a_key_file_as_powershell_saves_it(route, worker, tmp_path):
+    (tmp_path / "keys").write_bytes("one\r\n\r\ntwo\r\n".encode("utf-16"))
+    router = route([worker], "--api-key-file", tmp_path / "keys")
+    assert [admits(router, key) for key in ["one", "two", "o"]] == [True, True, False]
+
+
 def test_keys_from_a_config_file_and_from_a_variable(route, worker, tmp_path):
     (tmp_path / "config.yaml").write_text("api-key: [one, two]\n")
     router = route([worker], "--config", tmp_path / "config.yaml")
@@ -77,7 +83,7 @@ def test_a_key_before_the_model_does_not_swallow_it(tiny_model):
         (b"good\ns3cret # the web team's\n", "line 2"),
         (b"s3cret,other\n", "comma"),
         (b'"s3cret"\n', "quote"),
-        ("s3cret\n".encode("utf-16"), "UTF-8"),
+        ("s3cret\n".encode("utf-16-le"), "UTF-16"),
     ],
 )
 def test_a_doubtful_key_file_is_refused_without_quoting_it(tmp_path, contents, cause):
@@ -189,11 +195,13 @@ def test_plain_clients_of_a_tls_port_are_refused(secure_route, worker, server_id
     assert worker.requests == []
 
 
-def test_a_chain_and_an_rsa_key_in_one_file(secure_route, authority, tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_a_chain_and_an_rsa_key_in_one_file(secure_route, authority, tmp_path, encoding):
     middle = authority.sign("middle", "basicConstraints=CA:TRUE")
     leaf = middle.issue("leaf", LOOPBACK, key=("-newkey", "rsa:2048"))
-    pem = b"".join(path.read_bytes() for path in [leaf.key, leaf.certificate, middle.certificate])
-    (tmp_path / "all.pem").write_bytes(b"\xef\xbb\xbf" + pem.replace(b"\n", b"\r\n"))
+    files = [leaf.key, leaf.certificate, middle.certificate]
+    pem = "".join(f"\ufeff{path.read_text()}\n" for path in files)  # Each as Windows saved it.
+    (tmp_path / "all.pem").write_bytes(pem.replace("\n", "\r\n").encode(encoding))
     assert secure_route("--ssl-certfile", tmp_path / "all.pem").complete_over_grpc() == "ok"
 
 

@@ -2,14 +2,19 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <memory>
 #include <string>
 
+#include "net/acceptor.h"
+#include "net/http/request_reader.h"
 #include "net/slow_readers.h"
 #include "proto/exposure.h"
 #include "router/inbox.h"
+#include "router/openai/json_writer.h"
 #include "router/options.h"
 #include "router/request_context.h"
+#include "tests/support/caps.h"
 
 namespace sluice {
 namespace {
@@ -88,6 +93,54 @@ TEST(Inbox, KeepsItsOrderAndLetsOtherTasksIn) {
   EXPECT_LT(done_before_the_other, kTasks / 10);
 }
 
+TEST(ConnectionLimits, LeaveFilesForWorkersAndProbes) {
+  EXPECT_EQ(ConnectionLimits::For(1024).connections, 768);
+  EXPECT_EQ(ConnectionLimits::For(1024).surplus, 64);
+  EXPECT_EQ(ConnectionLimits::For(65'536 + 1023).connections, 65'535);
+  EXPECT_EQ(ConnectionLimits::For(65'536 + 1025).connections, 65'536);
+  EXPECT_EQ(ConnectionLimits::For(UINT64_MAX).connections, 65'536);
+}
+
+// The status of its refusal, or 200 for a whole request.
+int ReadInPieces(const std::string& bytes, size_t piece) {
+  RequestReader reader;
+  std::string input;
+  for (size_t at = 0; at < bytes.size(); at += piece) {
+    input += bytes.substr(at, piece);
+    auto fault = reader.has_head() ? std::nullopt : reader.ReadHead(input);
+    if (!fault && reader.has_head()) fault = reader.ReadBody(input);
+    if (fault) return fault->status;
+  }
+  return reader.done() ? 200 : 0;
+}
+
+TEST(RequestReader, KeepsItsLimitsHoweverTheBytesArrive) {
+  const auto head = [](size_t lines, size_t bytes) {
+    std::string text = "GET / HTTP/1.1\r\n";
+    for (size_t i = 1; i < lines; ++i) text += "A: " + std::string(45, 'b') + "\r\n";
+    return text + "B: " + std::string(bytes - text.size() - 7, 'c') + "\r\n\r\n";
+  };
+  const auto trailer = [](size_t bytes) {
+    return "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nA:" +
+           std::string(bytes - 9, 'b') + "\r\n\r\n";
+  };
+  test::UnderCaps({}, [&] {
+    // In pieces of 17 and 50 bytes, some reads end just after the start of a line.
+    for (const size_t piece : {1, 17, 50, 4096, 60'000, 1 << 20}) {
+      SCOPED_TRACE(piece);
+      EXPECT_EQ(ReadInPieces(head(1024, kMaxHeaderBytes), piece), 200);
+      EXPECT_EQ(ReadInPieces(head(1024, kMaxHeaderBytes + 1), piece), 431);
+      EXPECT_EQ(ReadInPieces(head(1025, kMaxHeaderBytes), piece), 431);
+      EXPECT_EQ(ReadInPieces(trailer(kMaxHeaderBytes), piece), 200);
+      EXPECT_EQ(ReadInPieces(trailer(70'000), piece), 431);
+    }
+  });
+}
+
+TEST(JsonWriter, WritesNoNumberThatJsonLacks) {
+  EXPECT_EQ(JsonWriter().BeginArray().Float(NAN).Float(HUGE_VALF).EndArray().Take(), "[null,null]");
+}
+
 struct FakeBacklog : Backlog {
   Unsent unsent() const override { return waiting; }
   void Cut() override {
@@ -119,20 +172,26 @@ class SlowReadersTest : public ::testing::Test {
  private:
   const Backlog::Clock::time_point now_ = Backlog::Clock::now();
   EventLoop loop_{1};
-  SlowReaders readers_{loop_, {.total_bytes = 100, .patience = seconds(10)}};
+  SlowReaders readers_{loop_, {}};
 };
 
 TEST_F(SlowReadersTest, CutsTheFurthestBehindUntilTheRestFit) {
-  const auto small = Watch(40), largest = Watch(90), medium = Watch(60), large = Watch(70);
-  Watch(1000);  // It has gone, and counts for nothing.
+  constexpr size_t kMiB = 1 << 20;
+  const auto small = Watch(212 * kMiB), largest = Watch(400 * kMiB);
+  const auto medium = Watch(300 * kMiB), large = Watch(301 * kMiB);
+  Watch(1000 * kMiB);  // It has gone, and counts for nothing.
   Sweep();
   EXPECT_TRUE(largest->cut && large->cut);
   EXPECT_FALSE(medium->cut || small->cut);
+  const auto one_more_byte = Watch(1);
+  Sweep();
+  EXPECT_TRUE(medium->cut);
+  EXPECT_FALSE(small->cut || one_more_byte->cut);
 }
 
 TEST_F(SlowReadersTest, CutsAClientThatTakesNothingButNotOneThatWaitsForUs) {
-  const auto stalled = Watch(1, seconds(11)), slow = Watch(1, seconds(10));
-  const auto waiting = Watch(0, seconds(99));
+  const auto stalled = Watch(1, seconds(121)), slow = Watch(1, seconds(120));
+  const auto waiting = Watch(0, seconds(999));
   Sweep();
   EXPECT_TRUE(stalled->cut);
   EXPECT_FALSE(slow->cut || waiting->cut);

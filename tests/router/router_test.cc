@@ -4,9 +4,13 @@
 
 #include <arpa/inet.h>
 #include <gmock/gmock.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <cstdlib>
+#include <future>
+#include <new>
 #include <string>
 #include <vector>
 
@@ -14,8 +18,13 @@
 #include "net/http/http_server.h"
 #include "router/exposition.h"
 #include "router/generation/choice_builder.h"
+#include "router/generation/guarded.h"
+#include "router/generation/service.h"
 #include "router/pool/catalog.h"
+#include "router/tools/grammar_parts.h"
+#include "tests/support/caps.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/test_files.h"
 
 namespace sluice {
 namespace {
@@ -24,6 +33,42 @@ using std::chrono::milliseconds;
 using test::FailsWith;
 using ::testing::ElementsAre;
 using ::testing::EndsWith;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+// A TCP client on loopback.
+class Client {
+ public:
+  explicit Client(int port) {
+    const sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+    EXPECT_EQ(connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof(address)), 0);
+  }
+  ~Client() { close(socket_); }
+
+  Client& Send(const std::string& bytes) {
+    EXPECT_EQ(send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL), std::ssize(bytes));
+    return *this;
+  }
+
+  bool HearsWithin(milliseconds time) {
+    pollfd wanted = {socket_, POLLIN, 0};
+    return poll(&wanted, 1, static_cast<int>(time.count())) == 1;
+  }
+
+  // Fewer if the server closes the connection first.
+  std::string Read(size_t bytes = SIZE_MAX) {
+    std::string received;
+    for (char byte = 0; received.size() < bytes && HearsWithin(milliseconds(60'000));) {
+      if (read(socket_, &byte, 1) != 1) return received;
+      received += byte;
+    }
+    EXPECT_EQ(received.size(), bytes) << "the server fell silent";
+    return received;
+  }
+
+ private:
+  const int socket_ = socket(AF_INET, SOCK_STREAM, 0);
+};
 
 TEST(MergeExpositions, GivesEachFamilyOnceWithEveryReplicasSamples) {
   const std::vector<std::string> texts = {
@@ -87,6 +132,120 @@ TEST(Router, TakesNewWorkerListsAndStopsWhileProbing) {
   EXPECT_TRUE(absl::IsDeadlineExceeded(router->WaitUntilReady(milliseconds(50))));
 }
 
+TEST(Router, SendsIdleGrpcClientsAway) {
+  using namespace std::string_literals;
+  constexpr char kGoaway = 7;
+  ASSERT_OK_AND_ASSIGN(
+      const auto router,
+      Router::Start({.port = 0, .grpc_port = 0, .idle_timeout = milliseconds(300)}));
+  Client silent(router->grpc_port());
+  Client idle(router->grpc_port());
+  idle.Send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"s);  // With empty SETTINGS.
+  std::string frame = idle.Read(9);
+  for (; frame.size() == 9 && frame[3] != kGoaway; frame = idle.Read(9)) {
+    idle.Read(static_cast<unsigned char>(frame[2]));
+  }
+  EXPECT_EQ(frame.size(), 9);
+  silent.Read();  // Fails unless it is closed.
+}
+
+TEST(Router, ClosesATlsHandshakeThatStalls) {
+  const test::TempDir folder;
+  const std::string pem = folder.path() / "server.pem";
+  const std::string command =
+      "openssl req -x509 -noenc -subj /CN=a -newkey ec -pkeyopt ec_paramgen_curve:P-256 -keyout - "
+      "2>/dev/null >'" +
+      pem + "'";
+  ASSERT_EQ(std::system(command.c_str()), 0);
+  ASSERT_OK_AND_ASSIGN(
+      const auto router,
+      Router::Start({.port = 0, .grpc_port = 0, .tls = {pem}, .idle_timeout = milliseconds(200)}));
+  Client http(router->http_port());
+  Client grpc(router->grpc_port());
+  for (Client* client : {&http, &grpc}) client->Send("\x16\x03\x01");
+  EXPECT_EQ(http.Read() + grpc.Read(), "");
+}
+
+TEST(Validator, CountsWhatEachChoiceTakesToItsWorker) {
+  test::UnderCaps({}, [] {
+    const auto text = std::make_shared<ModelText>();
+    ASSERT_OK_AND_ASSIGN(text->tokenizer, Tokenizer::FromJson(SyntheticTokenizerJson(300, {})));
+    const ServedModel model = {.names = {"m"},
+                               .max_model_len = 1 << 20,
+                               .vocab_size = 300,
+                               .text = text,
+                               .enforces_grammars = true};
+    Catalog catalog;
+    catalog.Publish({{std::make_shared<ServedModel>(model), true}});
+    const auto check = [&](GenerationRequest request, size_t prompts, size_t tokens) {
+      request.prompt.input = std::vector<Prompt>(prompts, std::vector<TokenId>(tokens));
+      request.n = 128;
+      return Validator(catalog, {}).Validate(std::move(request)).status();
+    };
+    const auto biases = [](size_t count) {
+      return GenerationRequest{.logit_bias = std::vector<std::pair<TokenId, float>>(count)};
+    };
+    const auto rules = [](size_t bytes) {
+      std::string gbnf = "root ::= \"a\"";
+      gbnf.resize(bytes, ' ');
+      return GenerationRequest{
+          .answer = {.format = OutputFormat{"grammar", grammar_parts::Gbnf(gbnf)}}};
+    };
+    ASSERT_OK(check({}, 1, 131'072));
+    EXPECT_THAT(check({}, 1, 131'073), FailsWith("the limit is 16777216"));
+    ASSERT_OK(check({.echo = true, .logprobs = 15}, 8, 512));
+    EXPECT_THAT(check({.echo = true, .logprobs = 15}, 8, 513), FailsWith("the limit is 8388608"));
+    ASSERT_OK(check(biases(1024), 8, 1));
+    EXPECT_THAT(check(biases(1025), 8, 1), FailsWith("the limit is 1048576"));
+    ASSERT_OK(check({.stop = {std::string(1024, 'x')}}, 8, 1));
+    EXPECT_THAT(check({.stop = {std::string(1025, 'x')}}, 8, 1), FailsWith("the limit is 1048576"));
+    ASSERT_OK(check(rules(65'536), 8, 1));
+    EXPECT_THAT(check(rules(65'537), 8, 1), FailsWith("the limit is 67108864"));
+  });
+}
+
+TEST(Service, BoundsTheTextTasksAndFailsOneThatThrows) {
+  EventLoop loop(1);
+  EventLoop text_thread(1);
+  RouterMetrics metrics;
+  WorkerPool pool(loop, text_thread, {}, nullptr, "", [](bool) {});
+  Service service(loop, text_thread, pool, metrics, {});
+  std::promise<void> go;
+  text_thread.Post([started = go.get_future().share()] { started.wait(); });
+  std::vector<absl::Status> failures;
+  const auto note = [&](const absl::Status& status) { failures.push_back(status); };
+  service.RunOnTextThread([]() -> absl::Status { throw std::bad_alloc(); }, note);
+  for (int i = 0; i < 16'384; ++i) service.RunOnTextThread(absl::OkStatus, note);
+  go.set_value();
+  text_thread.Join();
+  loop.Call([&] { pool.Shutdown(); });
+  loop.Join();
+  EXPECT_THAT(failures, ElementsAre(FailsWith("limit of 16384"), FailsWith("bad_alloc")));
+}
+
+TEST(GuardedSink, EndsWithOneErrorWhereItsSinkThrows) {
+  struct Thrower : ReplySink {
+    void OnStreamPart(const ReplyHeader&, const Choice&) override { throw std::bad_alloc(); }
+    void OnReply(const ReplyHeader&, const std::vector<Choice>&, const Usage&) override {
+      throw std::bad_alloc();
+    }
+    void OnError(const absl::Status& status) override { errors += absl::IsInternal(status); }
+    int errors = 0;
+  };
+  const auto sink = std::make_shared<Thrower>();
+  GuardedSink(sink).OnReply({}, {}, {});
+  EXPECT_EQ(sink->errors, 1);
+
+  GuardedSink stream(sink);
+  int breaks = 0;
+  stream.OnBrokenStream([&](const absl::Status&) { ++breaks; });
+  stream.OnStreamPart({}, {});
+  stream.OnStreamPart({}, {});
+  stream.OnStreamEnd({}, {});
+  EXPECT_EQ(breaks, 1);
+  EXPECT_EQ(sink->errors, 2);
+}
+
 // A server with a short idle timeout, whose answers take several times as long.
 class ImpatientServer : public ::testing::Test, public HttpHandler {
  protected:
@@ -101,23 +260,19 @@ class ImpatientServer : public ::testing::Test, public HttpHandler {
     loop_.Join();
   }
 
-  void Handle(HttpRequest, std::shared_ptr<HttpResponder> responder) override {
+  void Handle(HttpRequest request, std::shared_ptr<HttpResponder> responder) override {
+    if (request.path == "/throw") throw std::bad_alloc();
     timer_.Start(3 * kIdleTimeout, [responder] { responder->Send({.body = "late"}); });
   }
 
-  HttpResponse Refusal(int status, std::string_view) const override { return {status}; }
+  HttpResponse Refusal(int status, std::string_view message) const override {
+    return {status, {}, std::string(message)};
+  }
+
+  int port() const { return server_->port(); }
 
   // All that comes back until the server closes the connection.
-  std::string Exchange(const std::string& sent) {
-    const sockaddr_in address = {AF_INET, htons(server_->port()), {htonl(INADDR_LOOPBACK)}};
-    const int client = socket(AF_INET, SOCK_STREAM, 0);
-    EXPECT_EQ(connect(client, reinterpret_cast<const sockaddr*>(&address), sizeof(address)), 0);
-    EXPECT_EQ(write(client, sent.data(), sent.size()), std::ssize(sent));
-    std::string received;
-    for (char byte = 0; read(client, &byte, 1) == 1;) received += byte;
-    close(client);
-    return received;
-  }
+  std::string Exchange(const std::string& sent) const { return Client(port()).Send(sent).Read(); }
 
  private:
   EventLoop loop_{1};
@@ -127,7 +282,34 @@ class ImpatientServer : public ::testing::Test, public HttpHandler {
 
 TEST_F(ImpatientServer, ClosesOnClientsThatFallSilent) {
   EXPECT_EQ(Exchange(""), "");
-  EXPECT_EQ(Exchange("POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf"), "");
+  EXPECT_THAT(Exchange("POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf"),
+              StartsWith("HTTP/1.1 408 "));
+}
+
+TEST_F(ImpatientServer, RefusesARequestThatTrickles) {
+  for (const char* start :
+       {"GET / HTTP/1.1\r\nA: ", "PUT / HTTP/1.1\r\nContent-Length: 9999\r\n\r\n"}) {
+    Client client(port());
+    client.Send(start);
+    int bytes = 0;
+    while (!client.HearsWithin(milliseconds(10)) && ++bytes < 3000) client.Send("x");
+    EXPECT_LT(bytes, 3000);
+    EXPECT_THAT(client.Read(), HasSubstr("too slowly. The limit is 0.2 s"));
+  }
+}
+
+TEST_F(ImpatientServer, GivesALongBodyTheTimeThatItEarns) {
+  constexpr int kTail = 60;
+  Client client(port());
+  client.Send(Message("PUT / HTTP/1.0\r\nContent-Length: ", (1 << 20) + kTail, "\r\n\r\n") +
+              std::string(1 << 20, 'x'));
+  for (int i = 0; i < kTail && !client.HearsWithin(milliseconds(10)); ++i) client.Send("x");
+  EXPECT_THAT(client.Read(), EndsWith("late"));
+}
+
+TEST_F(ImpatientServer, OutlivesAHandlersException) {
+  EXPECT_EQ(Exchange("GET /throw HTTP/1.1\r\n\r\n"), "");
+  EXPECT_THAT(Exchange("not HTTP\r\n\r\n"), StartsWith("HTTP/1.1 400 "));
 }
 
 TEST_F(ImpatientServer, WaitsForItsOwnAnswerAndThenClosesTheIdleConnection) {

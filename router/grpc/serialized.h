@@ -1,0 +1,25 @@
+// Messages as they travel. The router parses a request itself: gRPC would do so on its own threads,
+// before any limit or key is checked, and would report a bad one as UNIMPLEMENTED.
+#pragma once
+
+#include <google/protobuf/message.h>
+#include <grpcpp/support/byte_buffer.h>
+
+#include <cstddef>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace sluice {
+
+// At all depths, with a packed list as one. Two bytes can spell a message that takes a hundred.
+inline constexpr size_t kMaxGrpcFields = 1 << 20;
+
+absl::Status ParseRequest(const grpc::ByteBuffer& bytes, google::protobuf::Message& request);
+
+// An error if it is over the limit of a message.
+absl::StatusOr<grpc::ByteBuffer> SerializeReply(const google::protobuf::Message& reply);
+
+grpc::ByteBuffer BufferOf(const std::string& bytes);
+
+}  // namespace sluice
