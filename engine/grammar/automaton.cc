@@ -9,7 +9,7 @@
 namespace sluice {
 namespace {
 
-constexpr int kMostStates = 16384;
+constexpr int kMaxAutomatonStates = 16384;
 constexpr int kStepsPerEdge = 40;
 constexpr int kNowhere = -1;
 
@@ -47,7 +47,7 @@ Automaton Automaton::Explore(const Key& start, const std::function<Moves(const K
       if (is_new) keys.push_back(&entry->first);
       state.edges[entry->second] = std::move(chars);
     }
-    if (keys.size() > kMostStates) effort.Exhaust();
+    if (keys.size() > kMaxAutomatonStates) effort.Exhaust(kMaxAutomatonStates, "states");
     if (!effort.Spend(CostOf(state))) return {};
     result.states_.push_back(std::move(state));
   }
@@ -116,10 +116,11 @@ Automaton Automaton::Complement(Effort& effort) const {
   return Explore({0}, moves_of, effort);
 }
 
-bool Automaton::Accepts(std::string_view utf8) const {
+bool Automaton::Accepts(std::string_view utf8, Effort& effort) const {
   if (states_.empty()) return false;
   const State* state = states_.data();
   while (!utf8.empty()) {
+    if (!effort.Spend(std::ssize(state->edges))) return false;
     const Utf8Char next = FirstChar(utf8);
     const auto edge = std::ranges::find_if(
         state->edges, [&](const auto& each) { return each.second.Has(next.code); });

@@ -50,7 +50,7 @@ class Automaton {
   Automaton Intersect(const Automaton& other, Effort& effort) const;
   Automaton Complement(Effort& effort) const;
 
-  bool Accepts(std::string_view utf8) const;
+  bool Accepts(std::string_view utf8, Effort& effort) const;
 
   // The first is the start.
   const std::vector<State>& states() const { return states_; }

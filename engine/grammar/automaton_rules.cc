@@ -157,7 +157,10 @@ class AutomatonWriter {
     return true;
   }
 
-  Symbol Terminator() const { return Symbol::Text({&*spelling_.terminator, 1}); }
+  Symbol Terminator() const {
+    const char terminator = *spelling_.terminator;
+    return terminator == kEndOfOutput ? Symbol::End() : Symbol::Text({&terminator, 1});
+  }
 
   const std::vector<Automaton::State>& states_;
   const std::vector<CountRange> lengths_;

@@ -12,6 +12,7 @@ namespace sluice {
 namespace {
 
 constexpr size_t kMostShownNameBytes = 80;
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 using Alternatives = std::vector<Symbols>;
 
@@ -177,6 +178,7 @@ absl::StatusOr<Symbol> AddGbnf(std::string_view text, RuleSet& rules) {
     return InvalidArgument("it has ", text.size(), " bytes, and the limit is ", kMaxGbnfBytes, ".");
   }
   RETURN_IF_ERROR(ValidateUtf8(text));
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   return GbnfParser(text, rules).Parse();
 }
 

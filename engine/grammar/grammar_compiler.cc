@@ -6,6 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "engine/base/sha256.h"
 #include "engine/base/status.h"
+#include "engine/grammar/effort.h"
+#include "engine/grammar/time_limit.h"
 
 namespace sluice {
 namespace {
@@ -98,24 +100,30 @@ void GrammarCompiler::Advance(const std::weak_ptr<Job>& wanted) {
   const std::shared_ptr<Job> job = wanted.lock();
   if (job == nullptr) return;
   std::call_once(vocabulary_loaded_, [&] { vocabulary_ = LoadVocabulary(); });
-  const std::chrono::nanoseconds start = ThreadTime();
+  TimeLimit limit(limits_.processor_time - job->spent);
+  absl::Status status;
   do {
-    if (absl::Status status = Step(*job); !status.ok()) return Finish(job, std::move(status));
-    if (job->unfinished->done())
+    status = Step(*job);
+    if (status.ok() && job->unfinished->done())
       return Finish(job, std::shared_ptr<const CompiledGrammar>(std::move(job->unfinished)));
-  } while (ThreadTime() - start < kTurn);
-  job->spent += ThreadTime() - start;
+  } while (status.ok() && limit.spent() < kTurn);
+  job->spent += limit.spent();
   if (job->spent > limits_.processor_time) {
     return Finish(job,
                   InvalidArgument("compiling it takes over ", limits_.processor_time.count() / 1e3,
                                   " s. Lower its repetition counts and its limits on lengths."));
   }
+  if (!status.ok()) return Finish(job, std::move(status));
   TaskThreads& threads = job->spent < kPromptTime ? prompt_threads_ : background_threads_;
   threads.Post([this, wanted] { Advance(wanted); });
 }
 
 absl::Status GrammarCompiler::Step(Job& job) {
-  if (job.unfinished != nullptr) return job.unfinished->Step();
+  if (job.unfinished != nullptr) {
+    RETURN_IF_ERROR(job.unfinished->Step());
+    if (job.unfinished->bytes() <= limits_.grammar_bytes) return absl::OkStatus();
+    return TooLargeToEnforce(Message("over ", limits_.grammar_bytes, " bytes once compiled"));
+  }
   RETURN_IF_ERROR(vocabulary_.status());
   ASSIGN_OR_RETURN(job.unfinished,
                    CompiledGrammar::Begin(std::exchange(job.grammar, {}), *vocabulary_));

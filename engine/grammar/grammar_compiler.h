@@ -21,7 +21,10 @@ class GrammarCompiler {
   struct Limits {
     size_t cached_bytes = size_t{512} << 20;
     size_t cached_grammars = 1024;
-    std::chrono::milliseconds processor_time = kLongestGrammarCompile;  // For one grammar.
+    // For one grammar.
+    std::chrono::milliseconds processor_time = kLongestGrammarCompile;
+    size_t grammar_bytes = kMaxCompiledGrammarBytes;
+    std::chrono::milliseconds mask_time = kLongestMask;
   };
 
   struct Stats {
@@ -44,6 +47,7 @@ class GrammarCompiler {
   void WhenDone(Job& job, std::function<void(const Result&)> task);
 
   Stats stats() const;
+  const Limits& limits() const { return limits_; }
   // Enough for a bit for each of the model's tokens.
   int mask_words() const { return (vocab_size_ + 31) / 32; }
 

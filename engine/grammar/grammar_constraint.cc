@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
-#include "engine/base/limits.h"
 #include "engine/base/status.h"
+#include "engine/grammar/time_limit.h"
 #include "engine/schedule/request.h"
 
 namespace sluice {
@@ -87,20 +87,35 @@ class GrammarConstraint : public Constraint,
   }
 
   absl::Status CatchUp(std::span<const TokenId> tokens) {
-    for (const TokenId id : tokens) RETURN_IF_ERROR(matcher_->Accept(id));
     accepted_ += tokens.size();
-    ASSIGN_OR_RETURN(may_end_, TimedFill(mask_));
-    return absl::OkStatus();
+    for (; tokens.size() > 1; tokens = tokens.subspan(1)) {
+      RETURN_IF_ERROR(InTime([&] { return matcher_->Accept(tokens[0]); }));
+    }
+    return InTime([&]() -> absl::Status {
+      if (!tokens.empty()) RETURN_IF_ERROR(matcher_->Accept(tokens[0]));
+      ASSIGN_OR_RETURN(may_end_, matcher_->FillMask(mask_));
+      return absl::OkStatus();
+    });
+  }
+
+  // Not for drafts, since the matcher is of no use once the time is up.
+  template <typename Work>
+  absl::Status InTime(Work work) {
+    const std::chrono::milliseconds longest = compiler_.limits().mask_time;
+    TimeLimit limit(longest);
+    absl::Status status = work();
+    const std::chrono::nanoseconds took = limit.spent();
+    quick_ &= took < kQuickMask;
+    if (took <= longest) return status;
+    return InvalidArgument("finding the tokens that may come next takes over ",
+                           longest.count() / 1e3, " s. Make it less ambiguous.");
   }
 
   absl::StatusOr<bool> TimedFill(std::vector<uint32_t>& mask) {
     const std::chrono::nanoseconds start = ThreadTime();
-    ASSIGN_OR_RETURN(const bool may_end, matcher_->FillMask(mask));
-    const std::chrono::nanoseconds took = ThreadTime() - start;
-    quick_ &= took < kQuickMask;
-    if (took < kLongestMask) return may_end;
-    return InvalidArgument("finding the tokens that may come next takes over ",
-                           kLongestMask.count(), " s. Make it less ambiguous.");
+    absl::StatusOr<bool> may_end = matcher_->FillMask(mask);
+    quick_ &= ThreadTime() - start < kQuickMask;
+    return may_end;
   }
 
   static absl::Status SettleStopIds(const Request& request, size_t generated, bool may_end,

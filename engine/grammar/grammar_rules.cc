@@ -36,7 +36,7 @@ Automaton Until(std::string_view marker, Effort& effort) {
 
 class GrammarWriter {
  public:
-  explicit GrammarWriter(const RuleOptions& options) : options_(options) {}
+  explicit GrammarWriter(const RuleOptions& options) : options_(options), rules_(options.steps) {}
 
   absl::StatusOr<std::string> Write(const Grammar& grammar) {
     ASSIGN_OR_RETURN(const Symbol whole, AddLast(grammar));
@@ -54,7 +54,7 @@ class GrammarWriter {
       return rules_.RuleOf({parts});
     }
     ASSIGN_OR_RETURN(const Symbol whole, Add(grammar));
-    return rules_.RuleOf({{whole, Symbol::Text({&kEndOfOutput, 1})}});
+    return rules_.RuleOf({{whole, Symbol::End()}});
   }
 
   absl::StatusOr<Symbols> AddEach(std::span<const Grammar> parts) {

@@ -10,9 +10,9 @@
 #include <compiled_grammar_impl.h>
 #include <grammar_functor.h>
 
-#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/grammar/grammar_rules.h"
+#include "engine/grammar/rule_set.h"
 
 namespace xgrammar {
 
@@ -35,14 +35,9 @@ namespace sluice {
 namespace {
 
 // A matcher takes up to a byte for each pair of a rule and a state.
-constexpr int64_t kMostRuleStatePairs = int64_t{1} << 28;
+constexpr int64_t kMaxRuleStatePairs = int64_t{1} << 28;
 // No UTF-8 has this byte, so no text matches a token that is given it.
 constexpr std::string_view kNoText = "\xFF";
-
-absl::Status TooLarge() {
-  return InvalidArgument(
-      "it is too large to enforce. Use fewer alternatives or lower repetition counts.");
-}
 
 // Turns XGrammar's exceptions into errors.
 template <typename Work>
@@ -114,8 +109,8 @@ absl::StatusOr<std::unique_ptr<CompiledGrammar>> CompiledGrammar::Begin(
     return absl::OkStatus();
   }));
   const xgrammar::Grammar::Impl& optimized = *compiled.grammar.ImplPtr();
-  if (int64_t{optimized.NumRules()} * optimized.complete_fsm.NumStates() > kMostRuleStatePairs) {
-    return TooLarge();
+  if (int64_t{optimized.NumRules()} * optimized.complete_fsm.NumStates() > kMaxRuleStatePairs) {
+    return TooLargeToEnforce(Message("over ", kMaxRuleStatePairs, " pairs of a rule and a state"));
   }
   for (int rule = 0; rule < optimized.NumRules(); ++rule) {
     const auto& machine = optimized.per_rule_fsms[rule]->GetFsm();
@@ -144,7 +139,7 @@ absl::Status CompiledGrammar::Step() {
       parts_->bytes += MemorySize(compiled.GetAdaptiveTokenMask(parts_->states_left.back()));
       parts_->states_left.pop_back();
     }
-    return parts_->bytes > kMaxCompiledGrammarBytes ? TooLarge() : absl::OkStatus();
+    return absl::OkStatus();
   });
 }
 

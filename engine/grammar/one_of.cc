@@ -42,7 +42,8 @@ bool OneOfSeparator::DiffersInTypeOrValue(const ValueShape& written, const Value
   return std::ranges::none_of(*written.values, [&](const Json* ours) {
     // Json's equality depends on the order of keys, and a validator's does not.
     return std::ranges::any_of(*rival.values, [&](const Json* theirs) {
-      return (ours->is_structured() && theirs->is_structured()) || *ours == *theirs;
+      return (ours->is_structured() && theirs->is_structured()) ||
+             SameValue(*ours, *theirs, document_.effort());
     });
   });
 }

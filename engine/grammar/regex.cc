@@ -10,7 +10,7 @@ namespace {
 
 using Kind = RegexNode::Kind;
 
-constexpr size_t kMostPlaces = 100'000;
+constexpr size_t kMaxRegexTerms = 100'000;
 
 bool IsLookahead(const RegexNode& node) {
   return node.kind == Kind::kAhead || node.kind == Kind::kNotAhead;
@@ -44,7 +44,9 @@ class Determinizer {
   static constexpr int kAccept = 0;
 
   int NewPlace(const RegexNode* condition, std::vector<int> next) {
-    if (places_.size() >= kMostPlaces) effort_.Exhaust();
+    if (places_.size() >= kMaxRegexTerms) {
+      effort_.Exhaust(kMaxRegexTerms, "terms once its repetitions are written out");
+    }
     places_.push_back({condition, std::move(next)});
     return static_cast<int>(places_.size()) - 1;
   }
@@ -173,8 +175,9 @@ absl::StatusOr<Automaton> CompileRegex(std::string_view pattern, RegexScope scop
     if (lookahead.kind == Kind::kNotAhead) ahead = ahead.Complement(effort);
     matches = matches.Intersect(ahead, effort);
   }
-  if (effort.exhausted()) return InvalidArgument("it is too complex: lower its repetition counts");
-  return matches;
+  if (!effort.exhausted()) return matches;
+  return InvalidArgument("it is too complex, as it needs ", effort.Excess(),
+                         ". Lower its repetition counts");
 }
 
 }  // namespace sluice

@@ -12,7 +12,7 @@
 namespace sluice {
 namespace {
 
-constexpr size_t kMostNotationBytes = 1 << 20;
+constexpr size_t kMaxRuleBytes = 1 << 20;
 
 std::string Escaped(char32_t code) {
   if (code < 0x80 && absl::ascii_isalnum(code)) return {static_cast<char>(code)};
@@ -30,7 +30,10 @@ std::string RangesOf(const CharSet& chars) {
 
 }  // namespace
 
+Symbol Symbol::End() { return Symbol('"' + Escaped(kEndOfOutput) + '"'); }
+
 Symbol Symbol::Text(std::string_view utf8) {
+  if (utf8.find(kEndOfOutput) != std::string_view::npos) return {};
   std::string notation = "\"";
   for (const char byte : utf8) {
     const bool plain = !absl::ascii_iscntrl(byte) && byte != '"' && byte != '\\';
@@ -40,6 +43,7 @@ Symbol Symbol::Text(std::string_view utf8) {
 }
 
 Symbol Symbol::OneOf(const CharSet& chars) {
+  if (chars.Has(kEndOfOutput)) return OneOf(chars - CharSet::Only(kEndOfOutput));
   return chars.empty() ? Symbol() : Symbol("[" + RangesOf(chars) + "]");
 }
 
@@ -56,19 +60,22 @@ Symbol Symbol::TokenBut(std::span<const TokenId> ids) {
 }
 
 Symbol RuleSet::NewRule(const CharSet& follow) {
-  if (rules_.size() >= kMaxGrammarRules) effort_.Exhaust();
+  if (rules_.size() >= kMaxGrammarRules) effort_.Exhaust(kMaxGrammarRules, "rules");
   if (effort_.exhausted()) return {};
   const auto number = static_cast<int>(rules_.size());
   rules_.push_back({.follow = follow});
-  return Symbol(absl::StrCat("r", number), number);
+  return Symbol(RuleName(number), number);
 }
 
 void RuleSet::Add(const Symbol& rule, Symbols alternative) {
-  for (const Symbol& symbol : alternative) {
-    if (symbol.notation_.empty()) return;
-    notation_bytes_ += symbol.notation_.size();
+  size_t bytes = 1;
+  for (const Symbol& symbol : alternative) bytes += symbol.notation_.size();
+  if (std::ranges::any_of(alternative, &std::string::empty, &Symbol::notation_)) {
+    effort_.Spend(static_cast<int64_t>(5 * alternative.size() + bytes / 10));
+    return;
   }
-  if (++notation_bytes_ > kMostNotationBytes) effort_.Exhaust();
+  notation_bytes_ += bytes;
+  if (notation_bytes_ > kMaxRuleBytes) effort_.Exhaust(kMaxRuleBytes, "bytes of rules");
   if (!effort_.exhausted()) rules_[rule.rule_].alternatives.push_back(std::move(alternative));
 }
 
@@ -116,30 +123,32 @@ std::vector<bool> RuleSet::FindProductive() const {
   return productive;
 }
 
-absl::StatusOr<std::string> RuleSet::Write(const Symbol& root) const {
-  if (effort_.exhausted()) {
-    return InvalidArgument(
-        "it is too large to enforce. Use fewer alternatives or lower repetition counts.");
-  }
-  const std::vector<bool> productive = FindProductive();
+std::vector<RuleText> RuleSet::SpellProductive(const std::vector<bool>& productive) const {
   const auto derives = [&](const Symbol& symbol) {
-    return symbol.rule_ < 0 ? !symbol.notation_.empty() : productive[symbol.rule_];
+    return symbol.rule_ < 0 || productive[symbol.rule_];
   };
-  if (!derives(root)) return InvalidArgument("no answer can satisfy it.");
-  std::string text = "root ::= " + root.notation_ + "\n";
-  for (int rule = 0; rule < std::ssize(rules_); ++rule) {
-    if (!productive[rule]) continue;
-    absl::StrAppend(&text, "r", rule);
-    const char* separator = " ::=";
-    for (const Symbols& alternative : rules_[rule].alternatives) {
-      if (!std::ranges::all_of(alternative, derives)) continue;
-      absl::StrAppend(&text, std::exchange(separator, " |"), alternative.empty() ? " \"\"" : "");
-      for (const Symbol& symbol : alternative) absl::StrAppend(&text, " ", symbol.notation_);
+  std::vector<RuleText> texts;
+  for (const Rule& rule : rules_) {
+    RuleText& text = texts.emplace_back(RuleText{.follow = RangesOf(rule.follow)});
+    for (const Symbols& symbols : rule.alternatives) {
+      if (!std::ranges::all_of(symbols, derives)) continue;
+      RuleText::Alternative& alternative = text.alternatives.emplace_back();
+      for (const Symbol& symbol : symbols) {
+        if (symbol.notation_ == R"("")") continue;
+        if (alternative.notation.empty()) alternative.first_rule = symbol.rule_;
+        text.names_rules |= symbol.rule_ >= 0;
+        absl::StrAppend(&alternative.notation, " ", symbol.notation_);
+      }
     }
-    const CharSet& follow = rules_[rule].follow;
-    text += follow.empty() ? "\n" : " (= [" + RangesOf(follow) + "])\n";
   }
-  return text;
+  return texts;
+}
+
+absl::StatusOr<std::string> RuleSet::Write(const Symbol& root) const {
+  if (effort_.exhausted()) return TooLargeToEnforce(effort_.Excess());
+  const std::vector<bool> productive = FindProductive();
+  if (!productive[root.rule_]) return InvalidArgument("no answer can satisfy it.");
+  return JoinRules(SpellProductive(productive), root.rule_);
 }
 
 }  // namespace sluice

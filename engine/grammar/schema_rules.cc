@@ -43,6 +43,7 @@ class SchemaWriter {
 
  private:
   Symbol RuleFor(const Schemas& schemas) {
+    if (!effort_.Spend(std::ssize(schemas) * std::ssize(schemas) / 10)) return {};
     Schemas distinct;
     for (const Json* schema : schemas) {
       if (*schema != true && std::ranges::count(distinct, schema) == 0) distinct.push_back(schema);
@@ -104,14 +105,16 @@ class SchemaWriter {
           "is not supported beside keywords on items or properties");
     }
     ASSIGN_OR_RETURN(const Automaton texts, TextsOf(shape));
+    const int64_t number_steps =
+        std::ssize(shape.numbers.bounds) + 20 * std::ssize(shape.numbers.multiples_of);
     std::vector<const Json*> values = *shape.values;
     std::erase_if(values, [&](const Json* value) {
       if ((ValueShape::TypeOf(*value) & shape.types) == 0) return true;
-      if (value->is_number()) return !shape.numbers.Allow(*value);
+      if (value->is_number()) return !effort_.Spend(number_steps) || !shape.numbers.Allow(*value);
       if (!value->is_string()) return false;
       const auto& text = value->get_ref<const std::string&>();
       return !effort_.Spend(4 * std::ssize(text)) || !shape.length.Has(CountCharacters(text)) ||
-             !texts.Accepts(text);
+             !texts.Accepts(text, effort_);
     });
     return values;
   }
@@ -158,7 +161,8 @@ class SchemaWriter {
       }
       const Json* format = FindMember(*part, "format");
       if (format == nullptr) continue;
-      const std::string_view pattern = FormatPattern(format->get<std::string>(), counted);
+      const std::string_view pattern =
+          FormatPattern(format->get_ref<const std::string&>(), counted);
       if (!pattern.empty()) RETURN_IF_ERROR(Narrow(texts, *part, "format", pattern));
     }
     return texts;
@@ -182,7 +186,8 @@ class SchemaWriter {
     const Json* part = shape.PartWith(keyword);
     if (!effort_.exhausted() || part == nullptr) return symbol;
     return document_.Refusal(*part, keyword,
-                             "makes the schema too large to enforce. Lower it or leave it out");
+                             Message("makes the schema too large to enforce, as it needs ",
+                                     effort_.Excess(), ". Lower it or leave it out"));
   }
 
   absl::StatusOr<Symbol> Array(const ValueShape& shape) {
@@ -221,7 +226,7 @@ class SchemaWriter {
       }
       supported = shape.item_count.least <= 1 && shape.item_count.most >= std::ssize(list.entries);
     }
-    if (supported) return AddJsonList("[]", list, rules_);
+    if (supported || effort_.exhausted()) return AddJsonList("[]", list, rules_);
     return document_.Refusal(*shape.PartWith("uniqueItems"), "uniqueItems",
                              "is supported only for items from an enum, with a minItems of at most "
                              "1 and no maxItems");
@@ -310,7 +315,8 @@ class SchemaWriter {
       if (name.values) {
         std::vector<std::string> listed;
         for (const Json* value : *name.values) {
-          if (value->is_string()) listed.push_back(value->get<std::string>());
+          if (!value->is_string() || effort_.exhausted()) continue;
+          effort_.Spend(std::ssize(listed.emplace_back(value->get<std::string>())));
         }
         texts = texts.Intersect(Automaton::OfTexts(listed, effort_), effort_);
       }

@@ -57,7 +57,8 @@ unsigned ImpliedTypes(const ValueShape& shape) {
 void KeepValues(std::vector<const Json*> listed, Effort& effort, ValueShape& shape) {
   if (shape.values && effort.Spend(std::ssize(listed) * std::ssize(*shape.values))) {
     std::erase_if(listed, [&](const Json* value) {
-      return std::ranges::none_of(*shape.values, [&](const Json* kept) { return *kept == *value; });
+      return std::ranges::none_of(
+          *shape.values, [&](const Json* kept) { return SameValue(*kept, *value, effort); });
     });
   }
   shape.values = std::move(listed);
@@ -105,7 +106,8 @@ void ReadItems(const Json& part, Effort& effort, ValueShape& shape) {
     first = std::exchange(others, FindMember(part, "additionalItems"));
   }
   const size_t listed = first != nullptr ? first->size() : 0;
-  if (!effort.Spend(10 * static_cast<int64_t>(listed + shape.first_items.size()))) return;
+  const size_t steps = listed * (10 + shape.other_items.size()) + 10 * shape.first_items.size();
+  if (!effort.Spend(static_cast<int64_t>(steps))) return;
   if (listed > shape.first_items.size()) shape.first_items.resize(listed, shape.other_items);
   for (size_t i = 0; i < shape.first_items.size(); ++i) {
     if (const Json* schema = i < listed ? &(*first)[i] : others)
@@ -142,17 +144,42 @@ void ReadProperties(const Json& part, Effort& effort, ValueShape& shape) {
   const Json* others = FindMember(part, "additionalProperties");
   const Json* patterned = FindMember(part, "patternProperties");
   if (patterned != nullptr && !patterned->empty()) others = nullptr;
+  std::map<std::string_view, const Json*> own;  // NameProperties has paid for these.
+  if (declared != nullptr) {
+    for (const auto& [name, schema] : declared->get_ref<const Json::object_t&>())
+      own[name] = &schema;
+  }
   for (ValueShape::Property& property : shape.properties) {
-    if (!effort.Spend(declared != nullptr ? std::ssize(*declared) : 1)) return;
-    const Json* own = declared != nullptr ? FindMember(*declared, property.name) : nullptr;
-    if (own != nullptr || others != nullptr)
-      property.schemas.push_back(own != nullptr ? own : others);
+    if (!effort.Spend(own.empty() ? 1 : 10)) return;
+    const auto found = own.find(property.name);
+    if (const Json* schema = found != own.end() ? found->second : others) {
+      property.schemas.push_back(schema);
+    }
   }
   if (patterned != nullptr && !patterned->empty()) others = &patterned->front();
   if (others != nullptr) shape.other_properties.push_back(others);
 }
 
 }  // namespace
+
+bool SameValue(const Json& left, const Json& right, Effort& effort) {
+  const auto same_text = [&](const std::string& ours, const std::string& theirs) {
+    return ours.size() == theirs.size() && effort.Spend(std::ssize(ours) / 100) && ours == theirs;
+  };
+  if (left.type() != right.type() || (left.is_primitive() && !left.is_string()))
+    return left == right;
+  if (left.is_string()) {
+    return same_text(left.get_ref<const std::string&>(), right.get_ref<const std::string&>());
+  }
+  if (left.size() != right.size()) return false;
+  for (auto ours = left.begin(), theirs = right.begin(); ours != left.end(); ++ours, ++theirs) {
+    if (!effort.Spend(5) || (left.is_object() && !same_text(ours.key(), theirs.key())) ||
+        !SameValue(*ours, *theirs, effort)) {
+      return false;
+    }
+  }
+  return true;
+}
 
 absl::StatusOr<ValueShape> ValueShape::Of(const Schemas& parts, SchemaDocument& document) {
   ValueShape shape = {.parts = parts};

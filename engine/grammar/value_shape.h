@@ -10,6 +10,9 @@
 
 namespace sluice {
 
+// Json's equality, for which the order of keys counts. The caller pays the first step.
+bool SameValue(const Json& left, const Json& right, Effort& effort);
+
 // What the parts of one SchemaBranch ask of a value, taken together.
 struct ValueShape {
   // A number is kInteger or kFraction.

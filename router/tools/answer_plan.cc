@@ -36,14 +36,10 @@ constexpr FormMarker kFormMarkers[] = {
 
 absl::Status CheckFormat(const OutputFormat& format) {
   const auto& [field, grammar] = format;
-  if (grammar.kind == Grammar::Kind::kRegex) return CheckRegex(grammar.text, field);
-  if (grammar.kind == Grammar::Kind::kGbnf) return CheckGbnf(grammar.text, field);
-  if (grammar.kind == Grammar::Kind::kJsonSchema) {
-    const absl::StatusOr<Json> schema = ParseJson(grammar.text);
-    return schema.ok() ? CheckJsonSchema(*schema, field) : WithContext(schema.status(), field);
+  if (grammar.kind == Grammar::Kind::kOneOf && grammar.parts.empty()) {
+    return InvalidArgument(field, " must hold at least one text.");
   }
-  if (grammar.parts.empty()) return InvalidArgument(field, " must hold at least one text.");
-  return absl::OkStatus();
+  return CheckGrammar(grammar, field);
 }
 
 absl::StatusOr<CallForm> ChooseForm(const TemplateTraits& traits, bool required) {
@@ -56,9 +52,8 @@ absl::StatusOr<CallForm> ChooseForm(const TemplateTraits& traits, bool required)
   if (required) return CallForm::kPlain;
   return InvalidArgument(
       "tool_choice \"auto\", the default, is not supported for this model: its chat template "
-      "writes "
-      "calls in none of the Llama 3.1, Hermes and Mistral forms. Use \"required\", a function's "
-      "name or \"none\".");
+      "writes calls in none of the Llama 3.1, Hermes and Mistral forms. Use \"required\", a "
+      "function's name or \"none\".");
 }
 
 // Under "auto" without a format or a strict tool, the model is left free.

@@ -1,13 +1,12 @@
 #include "router/tools/call_grammar.h"
 
-#include <chrono>
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/grammar/schema_check.h"
 #include "router/tools/call_id.h"
@@ -22,13 +21,14 @@ absl::StatusOr<Grammar> ArgumentsBySchema(const Tool& tool) {
   if (tool.parameters == nullptr || tool.parameters->empty()) return Text("{}");
   const std::string field = tool.field + ".parameters";
   Json schema = *tool.parameters;
-  const bool composed = schema.contains("$ref") || schema.contains("anyOf") ||
-                        schema.contains("oneOf") || schema.contains("allOf");
-  if (!composed && schema.emplace("type", "object").first.value() != "object") {
+  Json& types = schema["type"];  // A lone string is a range of one.
+  if (!types.is_null() && std::find(types.begin(), types.end(), "object") == types.end()) {
     return InvalidArgument(field, " must have the type \"object\".");
   }
-  RETURN_IF_ERROR(CheckJsonSchema(schema, field));
-  return Schema(DumpJson(schema));
+  types = "object";  // Whatever else the schema accepts would not be read as a call.
+  Grammar arguments = Schema(DumpJson(schema));
+  RETURN_IF_ERROR(CheckGrammar(arguments, field));
+  return arguments;
 }
 
 absl::StatusOr<Grammar> Arguments(const Tool& tool, bool required) {
@@ -100,12 +100,12 @@ std::string PatternWithout(std::string_view marker) {
 }  // namespace
 
 absl::StatusOr<Grammar> CallsGrammar(std::span<const Tool> tools, const AnswerShape& shape,
-                                     bool required) {
+                                     bool required, std::chrono::milliseconds longest_checks) {
   std::vector<Grammar> calls;
-  const auto deadline = std::chrono::steady_clock::now() + kLongestToolChecks;
+  const auto deadline = std::chrono::steady_clock::now() + longest_checks;
   for (const Tool& tool : tools) {
     if (std::chrono::steady_clock::now() > deadline) {
-      return InvalidArgument("tools has schemas that take over ", kLongestToolChecks.count(),
+      return InvalidArgument("tools has schemas that take over ", longest_checks.count() / 1e3,
                              " s to check. Give fewer or simpler ones.");
     }
     ASSIGN_OR_RETURN(Grammar arguments, Arguments(tool, required));

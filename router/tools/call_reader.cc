@@ -48,6 +48,10 @@ Scan CallReader::StartString(char byte, State state) {
 }
 
 Scan CallReader::ReadString(char byte) {
+  // Prose that follows a stray quote must not be held as a key, which is dropped if it never ends.
+  if (state_ == State::kKey && !absl::ascii_isalnum(byte) && byte != '"' && byte != '\\') {
+    return Scan::kUnfit;
+  }
   string_ += byte;
   if (scanner_.Push(byte) == Scan::kMore) return Scan::kMore;
   const absl::StatusOr<Json> json = ParseJson(shape_.markers.Spell(std::exchange(string_, {})));

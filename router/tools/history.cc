@@ -31,14 +31,17 @@ std::span<Json> CallsOf(Json& message) {
   return message.contains("tool_calls") ? ItemsOf(message["tool_calls"]) : std::span<Json>();
 }
 
-// The error starts with the rest of the field's path.
-absl::Status FitRole(const ChatTemplate& chat_template, Json& message) {
+// The error starts with the rest of the field's path. `known` saves searching the template again.
+absl::Status FitRole(const ChatTemplate& chat_template,
+                     absl::flat_hash_map<std::string, bool>& known, Json& message) {
   const std::string role = StringAt(message, "role");
   if (role == "function" || FindMember(message, "function_call") != nullptr) {
     return InvalidArgument(role == "function" ? ".role \"function\"" : ".function_call",
                            " is not supported. Use tool_calls and the role \"tool\".");
   }
-  if (role.empty() || chat_template.KnowsRole(role)) return absl::OkStatus();
+  const auto [knows, is_new] = known.try_emplace(role);
+  if (is_new) knows->second = role.empty() || chat_template.KnowsRole(role);
+  if (knows->second) return absl::OkStatus();
   if (std::ranges::count(kToolRoles, role) == 0) {
     return InvalidArgument(".role is \"", Excerpt(role),
                            "\", which the chat template does not know. Use \"system\", "
@@ -110,8 +113,10 @@ void AppendSingleCalls(Json turn, std::span<Json> results, Json& messages) {
 absl::Status FitToTemplate(const ChatTemplate& chat_template, ChatInput& chat) {
   const TemplateTraits& traits = chat_template.traits();
   const std::span<Json> messages = ItemsOf(chat.messages);
+  absl::flat_hash_map<std::string, bool> known_roles;
   for (size_t i = 0; i < messages.size(); ++i) {
-    if (const absl::Status status = FitRole(chat_template, messages[i]); !status.ok()) {
+    if (const absl::Status status = FitRole(chat_template, known_roles, messages[i]);
+        !status.ok()) {
       return InvalidArgument("messages[", i, "]", status.message());
     }
     for (Json& call : CallsOf(messages[i])) FitCall(traits, call);

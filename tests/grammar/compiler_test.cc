@@ -1,10 +1,14 @@
 #include <gmock/gmock.h>
 
 #include <future>
+#include <semaphore>
 
 #include "engine/grammar/grammar_compiler.h"
+#include "engine/grammar/grammar_constraint.h"
+#include "engine/schedule/request.h"
 #include "engine/text/synthetic_vocabulary.h"
 #include "tests/grammar/matching.h"
+#include "tests/support/caps.h"
 #include "tests/support/status_matchers.h"
 
 namespace sluice::test {
@@ -65,10 +69,58 @@ TEST_F(CompilerTest, SlowOnesHoldUpNoOtherAndEndWhenNobodyWaits) {
 }
 
 TEST_F(CompilerTest, OneThatTakesTooLongIsRefusedAndNotTriedAgain) {
-  Start({.processor_time = std::chrono::milliseconds(50)});
-  EXPECT_THAT(Await(Slow()), FailsWith("compiling it takes over 0.05 s"));
-  EXPECT_THAT(Await(Slow()), FailsWith("compiling it takes over 0.05 s"));
-  EXPECT_EQ(compiler_->stats().begun, 1);
+  UnderCaps({}, [&] {
+    Start({.processor_time = std::chrono::milliseconds(50)});
+    EXPECT_THAT(Await(Slow()), FailsWith("compiling it takes over 0.05 s"));
+    EXPECT_THAT(Await(Slow()), FailsWith("compiling it takes over 0.05 s"));
+    EXPECT_EQ(compiler_->stats().begun, 1);
+    ASSERT_OK(Await(Text("a")));
+  });
+}
+
+TEST_F(CompilerTest, OneThatTakesTooMuchMemoryIsRefused) {
+  UnderCaps({}, [&] {
+    const Grammar grammar = Regex("[a-m]{3}!");
+    Start();
+    const size_t bytes = Await(grammar).value()->bytes();
+    Start({.grammar_bytes = bytes});
+    ASSERT_OK(Await(grammar));
+    Start({.grammar_bytes = bytes - 1});
+    EXPECT_THAT(Await(grammar), FailsWith(Message("over ", bytes - 1, " bytes once compiled")));
+    EXPECT_THAT(Await(Slow()), FailsWith("bytes once compiled"));
+  });
+}
+
+TEST_F(CompilerTest, OneWithTooManyRulesForItsStatesIsRefused) {
+  UnderCaps({}, [&] {
+    Start();
+    EXPECT_THAT(Await(Gbnf("root ::= [a]{16000}")), FailsWith("over 268435456 pairs"));
+  });
+}
+
+TEST_F(CompilerTest, AMaskThatTakesTooLongEndsItsSequence) {
+  UnderCaps({.processor_time = std::chrono::seconds(10)}, [&] {
+    Start({.mask_time = std::chrono::milliseconds(10)});
+    // The status after a mask for each of so many letters.
+    const auto follow = [&](const Grammar& grammar, int letters) {
+      const auto woken = std::make_shared<std::counting_semaphore<>>(0);
+      const auto constraint = NewGrammarConstraint(*compiler_, grammar, false);
+      constraint->Attach([woken] { woken->release(); });
+      Request request;
+      for (; letters > 0 && constraint->status().ok(); --letters) {
+        while (!constraint->Prepare(request)) woken->acquire();
+        constraint->Mask(request);
+        request.output.push_back('a');
+      }
+      return constraint->status();
+    };
+    ASSERT_OK(follow(Gbnf("root ::= [a]+"), 10));
+    // The first is slow to take a token. The other's very first mask would outlast the cap.
+    for (const char* rules : {"root ::= [a] | root root | root root root | root root root root",
+                              "root ::= a{400} [!]\na ::= b b\nb ::= [a-z ]?"}) {
+      EXPECT_THAT(follow(Gbnf(rules), 1000), FailsWith("may come next takes over 0.01 s"));
+    }
+  });
 }
 
 TEST_F(CompilerTest, MalformedTreesAreRefused) {

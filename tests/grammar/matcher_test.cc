@@ -105,18 +105,31 @@ TEST(MatcherTest, Gbnf) {
     EXPECT_FALSE(matching.Allows(text)) << text;
 }
 
+TEST(MatcherTest, GbnfAsANotepadSavesIt) {
+  EXPECT_TRUE(Matching(Gbnf("\xEF\xBB\xBF# Two.\r\nroot ::= a a\r\n\r\na ::= \"x\"")).Allows("xx"));
+}
+
+TEST(MatcherTest, NoTokenLeadsTowardsANul) {
+  for (const Grammar& grammar : {Gbnf(R"(root ::= "a" | "b\x00" | "c" [\x00])"),
+                                 Regex(R"(a|b\x00)"), Of(Kind::kOneOf, {Regex(R"(a|b\x00)")})}) {
+    const Matching matching(grammar);
+    for (int seed = 0; seed < 20; ++seed) EXPECT_EQ(matching.Wander(seed), matching.Encode("a"));
+  }
+}
+
 TEST(MatcherTest, SyntaxErrorsSayWhatAndWhere) {
-  EXPECT_THAT(CheckGbnf("root ::= a\na ::= (\"x\"", "g"),
+  EXPECT_THAT(CheckGrammar(Gbnf("root ::= a\na ::= (\"x\""), "g"),
               FailsWith("g: a ( is never closed, in line 2."));
-  EXPECT_THAT(CheckGbnf("root ::= b", "g"), FailsWith("the rule \"b\" is not defined"));
-  EXPECT_THAT(CheckGbnf("", "g"), FailsWith("the rule \"root\" is not defined"));
-  EXPECT_THAT(CheckGbnf("root ::= \"a\" root", "g"), FailsWith("no answer can satisfy it"));
-  EXPECT_THAT(CheckRegex("ab[c", "r"), FailsWith("a [ is never closed, at byte 4"));
-  EXPECT_THAT(CheckRegex("a(?=b)b", "r"),
+  EXPECT_THAT(CheckGrammar(Gbnf("root ::= b"), "g"), FailsWith("the rule \"b\" is not defined"));
+  EXPECT_THAT(CheckGrammar(Gbnf(""), "g"), FailsWith("the rule \"root\" is not defined"));
+  EXPECT_THAT(CheckGrammar(Gbnf("root ::= \"a\" root"), "g"),
+              FailsWith("no answer can satisfy it"));
+  EXPECT_THAT(CheckGrammar(Regex("ab[c"), "r"), FailsWith("a [ is never closed, at byte 4"));
+  EXPECT_THAT(CheckGrammar(Regex("a(?=b)b"), "r"),
               FailsWith("lookahead is supported only at the very start"));
-  EXPECT_THAT(CheckRegex("(?i)a", "r"), FailsWith("inline flags"));
-  EXPECT_THAT(CheckRegex("a**", "r"), FailsWith("nothing to repeat"));
-  EXPECT_THAT(CheckRegex("\xff", "r"), FailsWith("UTF-8"));
+  EXPECT_THAT(CheckGrammar(Regex("(?i)a"), "r"), FailsWith("inline flags"));
+  EXPECT_THAT(CheckGrammar(Regex("a**"), "r"), FailsWith("nothing to repeat"));
+  EXPECT_THAT(CheckGrammar(Regex("\xff"), "r"), FailsWith("UTF-8"));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "absl/strings/str_format.h"
+#include "engine/base/json.h"
 #include "engine/grammar/schema_check.h"
 #include "tests/grammar/matching.h"
 #include "tests/support/status_matchers.h"
@@ -18,9 +19,7 @@ void ExpectLanguage(const std::string& schema, const Texts& allowed, const Texts
   for (const std::string& text : forbidden) EXPECT_FALSE(matching.Allows(text)) << schema << text;
 }
 
-absl::Status Check(const std::string& schema) {
-  return CheckJsonSchema(ParseJson(schema).value(), "it");
-}
+absl::Status Check(const std::string& schema) { return CheckGrammar(Schema(schema), "it"); }
 
 TEST(SchemaTest, AnyValue) {
   ExpectLanguage("{}",
@@ -95,6 +94,10 @@ TEST(SchemaTest, KeywordsBesideAnEnumAReferenceOrAUnionCount) {
   ExpectLanguage(
       R"({"enum": ["a", "long", 1, 7, null], "type": ["string", "integer"], "maxLength": 2, "minimum": 5})",
       {R"("a")", "7"}, {R"("long")", "1", "null"});
+  ExpectLanguage(R"({"enum": [{"a": [1, "x"]}, {"a": [1, "y"]}, {"b": [1, "x"]}, {"a": [1]}, 2],
+                     "const": {"a": [1.0, "x"]}})",
+                 {R"({"a":[1,"x"]})"},
+                 {R"({"a":[1,"y"]})", R"({"b":[1,"x"]})", R"({"a":[1]})", "2"});
   ExpectLanguage(R"({"$defs": {"n": {"type": "integer", "minimum": 3}}, "$ref": "#/$defs/n",
                      "anyOf": [{"maximum": 4}, {"const": 9}, {"type": "string"}]})",
                  {"3", "4", "9"}, {"2", "5", R"("")"});
@@ -156,22 +159,6 @@ TEST(SchemaTest, AnnotationsAndWhatTheyHoldAreIgnored) {
   ASSERT_OK(Check(
       R"({"$schema": "x", "title": "", "default": {"not": 1}, "examples": [{"if": 1}], "x-y": 1,
                       "format": "password", "properties": {"not": {"description": null}}})"));
-}
-
-TEST(SchemaTest, WorkIsBounded) {
-  Json unions = Json::array();
-  for (int i = 0; i < 40; ++i) unions.push_back({{"anyOf", {{{"minimum", i}}, {{"maximum", i}}}}});
-  EXPECT_THAT(CheckJsonSchema({{"allOf", unions}}, "it"), FailsWith("too large"));
-  EXPECT_THAT(Check(R"({"pattern": "^(a|b)*a(a|b){40}$"})"), FailsWith("too complex"));
-  EXPECT_THAT(Check(R"({"pattern": "(((){9999}){9999}){9999}"})"), FailsWith("too complex"));
-  EXPECT_THAT(Check(R"({"pattern": "^(ab)*$", "maxLength": 1000000})"),
-              FailsWith(R"("maxLength" at #)"));
-  EXPECT_THAT(Check(R"({"minItems": 1e30})"), FailsWith(R"("minItems" at #)"));
-  EXPECT_THAT(CheckJsonSchema({{"const", std::string(2 << 20, 'a')}}, "it"),
-              FailsWith("the limit is"));
-  EXPECT_THAT(CheckRegex(std::string(9999, '('), "it"), FailsWith("nest"));
-  EXPECT_THAT(CheckGbnf("root ::= " + std::string(9999, '('), "it"), FailsWith("nest"));
-  EXPECT_THAT(CheckGbnf(R"(root ::= "a"{99999999})", "it"), FailsWith("too large"));
 }
 
 TEST(SchemaTest, ALongChainOfReferencesTakesNoStack) {

@@ -6,10 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "engine/text/synthetic_vocabulary.h"
 #include "engine/text/utf8.h"
 #include "router/tools/answer_plan.h"
+#include "tests/support/caps.h"
 
 namespace sluice {
 namespace {
@@ -125,6 +127,7 @@ TEST(AnswerParser, AMalformedCallKeepsItsBytesAndIsNotSound) {
          {start + R"({"a": "unfinished)", R"(«f {"a": "unfinished»)"},
          {start + R"({"a": {}</tool_call>Sorry.)", R"(Sorry.«f {"a": {}»)"},
          {start + "{,}}" + start + "{}}", "«f {,}»«f {}»"},
+         {start + R"({}, " and so on.)", R"(, " and so on.«f {}»!)"},
          {start + R"({}, "why": "so"})", R"(, "why": "so"}«f {}»!)"}});
 }
 
@@ -200,13 +203,53 @@ TEST(AnswerParser, WithoutACallNoByteIsLost) {
   }
 }
 
-// A parser that read held text again would need minutes for these.
-TEST(AnswerParser, TakesLongRunsOfFalseStarts) {
-  for (const std::string piece : {" ", "<", "<tool_call>", R"(<tool_call>{"arguments": {"a": ")"}) {
-    const std::vector<std::string> pieces(1'000'000 / piece.size(), piece);
-    EXPECT_EQ(Parse(ShapeOf(CallForm::kHermes, "assistant"), pieces).size(),
-              pieces.size() * piece.size());
-  }
+constexpr test::Caps kLinearCaps = {.mebibytes = 64, .processor_time = std::chrono::seconds(10)};
+
+// Feeds `start`, a long run of `filler` and `end` a byte at a time, and expects all the filler
+// back. A parser that read held text again would need minutes.
+void ExpectLongRunKept(CallForm form, const std::string& start, const std::string& filler,
+                       const std::string& end = "", size_t bytes = 512 << 10) {
+  std::string run;
+  while (run.size() < bytes) run += filler;
+  const AnswerShape shape = ShapeOf(form, "assistant");
+  AnswerParser parser(shape, /*seed=*/0, /*choice=*/0);
+  std::string kept;
+  const auto add = [&](const AnswerPart& part) {
+    kept.append(part.reasoning).append(part.text);
+    for (const ToolCall& call : part.calls) kept += call.arguments;
+  };
+  for (const char byte : start + run + end) add(parser.Push({&byte, 1}));
+  add(parser.Flush());
+  EXPECT_TRUE(absl::StrContains(kept, run)) << start << filler;
+}
+
+TEST(AnswerParser, LongArgumentsTakeLinearTime) {
+  test::UnderCaps(kLinearCaps, [] {
+    ExpectLongRunKept(CallForm::kHermes, R"(<tool_call>{"name": "f", "arguments": {"a": ")", "x",
+                      "", 2 << 20);
+    ExpectLongRunKept(CallForm::kLlama, R"({"parameters": {"a": ")", "x", R"("}, "name": "f"})");
+    ExpectLongRunKept(CallForm::kLlama, R"({"name": "f", "parameters": "{)", "x", "}\"}");
+    ExpectLongRunKept(CallForm::kMistralArgs, "[TOOL_CALLS]f[ARGS]", "{");
+  });
+}
+
+TEST(AnswerParser, LongReasoningAndWhiteSpaceTakeLinearTime) {
+  test::UnderCaps(kLinearCaps, [] {
+    ExpectLongRunKept(CallForm::kHermes, "<think>", "</think", "</think>");
+    ExpectLongRunKept(CallForm::kHermes, "<think>a", "\n", "b");
+    ExpectLongRunKept(CallForm::kHermes, "", " ");
+    ExpectLongRunKept(CallForm::kHermes, R"(<tool_call>{"name": "f"})", " ", "b");
+  });
+}
+
+TEST(AnswerParser, LongRunsOfFalseStartsTakeLinearTime) {
+  test::UnderCaps(kLinearCaps, [] {
+    for (const char* filler : {"<", "<tool_call>", R"(<tool_call>{"arguments": {"a": ")"}) {
+      ExpectLongRunKept(CallForm::kHermes, "", filler);
+    }
+    ExpectLongRunKept(CallForm::kMistralList, "[TOOL_CALLS]", "[");
+    ExpectLongRunKept(CallForm::kMistralArgs, "", "[TOOL_CALLS]f[CALL_ID]");
+  });
 }
 
 }  // namespace
