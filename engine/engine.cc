@@ -1,37 +1,10 @@
 #include "engine/engine.h"
 
 #include "engine/base/log.h"
+#include "engine/base/random_bits.h"
+#include "engine/schedule/request_check.h"
 
 namespace sluice {
-namespace {
-
-absl::Status ValidateIds(const char* field, const std::vector<TokenId>& ids, int vocab_size) {
-  for (const TokenId id : ids) RETURN_IF_ERROR(ValidateTokenId(field, id, vocab_size));
-  return absl::OkStatus();
-}
-
-absl::Status ValidateLogprobs(const char* field, std::optional<int> count) {
-  if (!count || (*count >= 0 && *count <= kMaxTopLogprobs)) return absl::OkStatus();
-  return InvalidArgument(field, " must be from 0 to ", kMaxTopLogprobs, ", but is ", *count, ".");
-}
-
-absl::Status Validate(const Request& request, const ModelInfo& model) {
-  const int vocab_size = model.config.spec.vocab_size;
-  RETURN_IF_ERROR(
-      ValidateLength(std::ssize(request.prompt), request.max_tokens, model.max_model_len));
-  if (std::ssize(request.output) > request.max_tokens) {
-    return InvalidArgument("output_ids holds ", request.output.size(),
-                           " tokens, but max_tokens is ", request.max_tokens, ".");
-  }
-  RETURN_IF_ERROR(ValidateIds("prompt", request.prompt, vocab_size));
-  RETURN_IF_ERROR(ValidateIds("output_ids", request.output, vocab_size));
-  RETURN_IF_ERROR(ValidateIds("stop_token_ids", request.stop_ids, vocab_size));
-  RETURN_IF_ERROR(ValidateLogprobs("logprobs", request.logprobs));
-  RETURN_IF_ERROR(ValidateLogprobs("prompt_logprobs", request.prompt_logprobs));
-  return ValidateSamplingParams(request.sampling, vocab_size);
-}
-
-}  // namespace
 
 Engine::Engine(LoadedModel model, std::function<void()> on_failure)
     : model_(std::move(model.info)),
@@ -39,6 +12,8 @@ Engine::Engine(LoadedModel model, std::function<void()> on_failure)
       executor_(std::move(model.executor)),
       drafter_(std::move(model.drafter)),
       scheduler_(model_.scheduling),
+      // So that a Stop that was meant for a worker before this one ends nobody's sequence.
+      last_id_(RandomBits() >> 16),
       watchdog_(
           model_.stall_timeout, [this] { return Pulse(); },
           [this] { ReportFailure(executor_->ranks().DeclareStalled(model_.stall_timeout)); }),
@@ -59,7 +34,7 @@ Engine::~Engine() {
 
 absl::StatusOr<SequenceId> Engine::Submit(Request request,
                                           std::shared_ptr<SequenceObserver> observer) {
-  RETURN_IF_ERROR(Validate(request, model_));
+  RETURN_IF_ERROR(CheckRequest(request, model_.config.spec.vocab_size, model_.max_model_len));
   if (request.constraint) {
     if (std::exchange(request.ignore_eos, false)) request.min_tokens = request.max_tokens;
     request.constraint->Attach([bell = bell_] {

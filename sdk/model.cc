@@ -12,15 +12,13 @@
 #include "engine/engine.h"
 #include "engine/format_flags.h"
 #include "engine/hub/hub.h"
+#include "engine/option_bounds.h"
 #include "engine/text/detokenizer.h"
 #include "engine/text/stop_strings.h"
 #include "engine/text/tokenizer.h"
 
 namespace sluice {
 namespace {
-
-constexpr int kMostThreads = 1024;
-constexpr int kMostTokens = 1 << 30;
 
 // Carries a sequence's updates from the engine's thread to the caller's.
 class Mailbox : public SequenceObserver {
@@ -112,9 +110,10 @@ absl::Status CheckRange(const char* name, std::optional<int> value, int least, i
 
 absl::StatusOr<EngineOptions> ToEngineOptions(const ModelOptions& options) {
   RETURN_IF_ERROR(CheckRange("tensor_parallel_size", options.tensor_parallel_size, 1, kMostRanks));
-  RETURN_IF_ERROR(CheckRange("threads", options.threads, 1, kMostThreads));
-  RETURN_IF_ERROR(CheckRange("max_model_len", options.max_model_len, 2, kMostTokens));
-  RETURN_IF_ERROR(CheckRange("kv_cache_tokens", options.kv_cache_tokens, 1, kMostTokens));
+  RETURN_IF_ERROR(CheckRange("threads", options.threads, 1, kMaxThreads));
+  RETURN_IF_ERROR(
+      CheckRange("max_model_len", options.max_model_len, kShortestContext, kMaxPositions));
+  RETURN_IF_ERROR(CheckRange("kv_cache_tokens", options.kv_cache_tokens, 1, kMaxPositions));
   using enum ModelOptions::Device;
   EngineOptions engine = {.quantization = options.quantization,
                           .device = options.device == kCpu    ? "cpu"

@@ -7,6 +7,8 @@
 #include <string>
 
 #include "engine/grammar/grammar_constraint.h"
+#include "engine/schedule/request_check.h"
+#include "engine/text/utf8.h"
 #include "proto/transport.h"
 #include "worker/translation.h"
 
@@ -16,6 +18,15 @@ namespace {
 constexpr size_t kMostLoggedBytes = 256;  // Of a value that the caller chose.
 
 double MillisecondsToLog(double seconds) { return std::round(seconds * 1e5) / 100; }
+
+// A message goes percent-encoded within 8 KiB of metadata. Past that the caller would get
+// RESOURCE_EXHAUSTED, and take it for a full queue.
+absl::Status Shortened(const absl::Status& status) {
+  constexpr size_t kMostBytes = 2000;
+  std::string message(status.message().substr(0, kMostBytes));
+  message.resize(message.size() - UnfinishedUtf8Suffix(message));
+  return {status.code(), message};
+}
 
 CallOutcome OutcomeOf(Finish finish) {
   if (finish == Finish::kStop) return CallOutcome::kStop;
@@ -115,10 +126,13 @@ class GenerateCall : public GenerateReactor, public SequenceObserver, public Ope
 
  private:
   absl::StatusOr<SequenceId> Submit(const v1::GenerateRequest& message) {
-    RETURN_IF_ERROR(CheckWeights(message, setting_.engine.model()));
+    const ModelInfo& model = setting_.engine.model();
+    RETURN_IF_ERROR(CheckWeights(message, model));
+    Request request = ToEngineRequest(message);
+    // First, or a bad request could take a good one's place in the queue.
+    RETURN_IF_ERROR(CheckRequest(request, model.config.spec.vocab_size, model.max_model_len));
     RETURN_IF_ERROR(
         setting_.open_calls.Admit(held_by_grpc_, message.priority(), message.resumed()));
-    Request request = ToEngineRequest(message);
     if (message.has_grammar()) {
       request.constraint = NewGrammarConstraint(setting_.grammars, ToGrammar(message.grammar()),
                                                 message.drops_first_space());
@@ -172,7 +186,7 @@ class GenerateCall : public GenerateReactor, public SequenceObserver, public Ope
       StartWrite(&in_flight_);
     } else if (outcome_) {
       finished_ = true;
-      Finish(ToGrpcStatus(status_));
+      Finish(ToGrpcStatus(Shortened(status_)));
     }
   }
 

@@ -26,6 +26,8 @@ constexpr std::chrono::seconds kFarewell(1);
 // For a load that has failed to free its devices and report in the usual way.
 constexpr std::chrono::seconds kUnwinding(10);
 
+constexpr std::chrono::seconds kLull(1);
+
 void Print(const std::string& line) { std::cout << line + '\n' << std::flush; }
 
 void StartHeartbeat() {
@@ -77,7 +79,10 @@ class Lifecycle {
   }
 
   [[noreturn]] void Run() {
-    std::thread([this] { Load(); }).detach();
+    std::thread([this] {
+      Load();
+      TrimHeapInLulls();
+    }).detach();
     if (WaitForSignal({SIGINT, SIGTERM}) == SIGTERM && service_.BeginDrain()) {
       std::thread([this] { Drain(); }).detach();
       WaitForSignal({SIGINT, SIGTERM});
@@ -94,6 +99,14 @@ class Lifecycle {
     service_.Serve(*std::move(model), [this](const absl::Status& cause) { Fail(cause); });
     health().SetServingStatus(true);  // Does nothing after Shutdown.
     Print(Message(kWorkerReadyPrefix, addresses_));
+  }
+
+  // Left alone, malloc keeps the memory of the busiest moment for good.
+  [[noreturn]] void TrimHeapInLulls() {
+    for (;;) {
+      service_.WaitForLull(kLull);
+      malloc_trim(0);
+    }
   }
 
   void Drain() {

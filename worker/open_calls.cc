@@ -1,6 +1,7 @@
 #include "worker/open_calls.h"
 
 #include <array>
+#include <thread>
 #include <vector>
 
 #include "engine/base/status.h"
@@ -72,6 +73,17 @@ void OpenCalls::Close(absl::Status refusal) {
 bool OpenCalls::WaitUntilEmpty(std::chrono::steady_clock::time_point deadline) {
   std::unique_lock lock(mutex_);
   return emptied_.wait_until(lock, deadline, [&] { return entries_.empty(); });
+}
+
+void OpenCalls::WaitForLull(std::chrono::milliseconds quiet) {
+  std::unique_lock lock(mutex_);
+  do {
+    emptied_.wait(lock, [&] { return entries_.empty() && arrivals_ != arrivals_at_lull_; });
+    arrivals_at_lull_ = arrivals_;
+    lock.unlock();
+    std::this_thread::sleep_for(quiet);
+    lock.lock();
+  } while (arrivals_ != arrivals_at_lull_);
 }
 
 void OpenCalls::DismissAll(CallOutcome outcome, const absl::Status& status) {

@@ -48,6 +48,8 @@ class OpenCalls {
   void Close(absl::Status refusal);
   // False if calls are still open at `deadline`.
   bool WaitUntilEmpty(std::chrono::steady_clock::time_point deadline);
+  // Waits until calls have come and gone, and then none has come for `quiet`. One thread at a time.
+  void WaitForLull(std::chrono::milliseconds quiet);
   void DismissAll(CallOutcome outcome, const absl::Status& status);
 
   // The calls that have no outcome yet.
@@ -73,6 +75,7 @@ class OpenCalls {
   std::map<Rank, const Call*> displaceable_;
   int sequences_ = 0;
   uint64_t arrivals_ = 0;
+  uint64_t arrivals_at_lull_ = 0;
   absl::Status refusal_;
 };
 

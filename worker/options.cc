@@ -10,12 +10,12 @@
 #include "engine/format_flags.h"
 #include "engine/hub/hub.h"
 #include "engine/model/model_config.h"
+#include "engine/option_bounds.h"
 
 namespace sluice {
 
 Flags ReplicaFlags(ReplicaOptions& options) {
   EngineOptions& engine = options.engine;
-  constexpr double kMostTokens = 1 << 30;
   const Flags flags = {
       {"--model", &options.model, kModelHelp},
       {"--revision", &options.revision, "A branch, tag or commit of a hub model (default: main)"},
@@ -51,16 +51,18 @@ Flags ReplicaFlags(ReplicaOptions& options) {
        .help = "The CPU kernels to use; auto takes the best that the processor runs",
        .choices = {"auto", "avx512", "avx2", "portable"}},
       {"--threads", &engine.threads,
-       "Threads of each replica (default: its share of the usable cores)", Flag::Range{1, 1024}},
+       "Threads of each replica (default: its share of the usable cores)",
+       Flag::Range{1, kMaxThreads}},
       {"--max-model-len", &engine.max_model_len,
        "The context in tokens (default: the model's, or what the KV cache holds)",
-       Flag::Range{2, kMostTokens}},
+       Flag::Range{kShortestContext, kMaxPositions}},
       {"--ctx-size", &options.ctx_size,
-       "The same, but no more than the model has; 0 for the default", Flag::Range{0, kMostTokens}},
+       "The same, but no more than the model has; 0 for the default",
+       Flag::Range{0, kMaxPositions}},
       {"--kv-cache-tokens", &engine.kv_cache_tokens,
        "The KV cache's size (default: half of the free memory, at most 4 GiB; on a GPU, what "
        "--gpu-memory-utilization leaves)",
-       Flag::Range{1, kMostTokens}},
+       Flag::Range{1, kMaxPositions}},
       {"--max-num-seqs", &engine.max_num_seqs,
        "The most sequences that run at once (default: 128; on a GPU, 256)",
        Flag::Range{1, 1 << 16}},

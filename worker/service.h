@@ -43,6 +43,9 @@ class WorkerService : public v1::Worker::CallbackService {
   // Waits for the open calls, and hands over those that are left at `deadline`.
   void FinishDrain(std::chrono::steady_clock::time_point deadline);
 
+  // As in OpenCalls. Only after Serve.
+  void WaitForLull(std::chrono::milliseconds quiet) { open_calls_->WaitForLull(quiet); }
+
   WorkerPhase phase() const { return phase_; }
   // In Prometheus's format. Empty while the model loads.
   std::string MetricsText() const;

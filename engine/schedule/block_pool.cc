@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include <string>
+#include <utility>
 
 #include "engine/base/check.h"
 
@@ -55,6 +56,11 @@ void BlockPool::Share(BlockId id) {
   Block& block = blocks_[id];
   SLUICE_CHECK(block.hash.has_value());
   if (block.holders++ == 0) evictable_.erase(block.place);
+}
+
+void BlockPool::Withdraw(BlockId id) {
+  SLUICE_CHECK(IsHeld(id));
+  if (const auto hash = std::exchange(blocks_[id].hash, std::nullopt)) by_hash_.erase(*hash);
 }
 
 void BlockPool::Release(BlockId id) {

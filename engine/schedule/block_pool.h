@@ -42,6 +42,9 @@ class BlockPool {
   // Adds a holder to a block that Find returned.
   void Share(BlockId id);
 
+  // Undoes Publish for a held block. Its holders keep it.
+  void Withdraw(BlockId id);
+
   void Release(BlockId id);
 
   // A block's leading positions that the draft model has computed too. 0 after Allocate.

@@ -116,7 +116,7 @@ int Scheduler::PlanDecodes(StepPlan& plan) {
 }
 
 bool Scheduler::CanDecode(const Sequence& sequence) const {
-  if (sequence.ended) return false;
+  if (sequence.ended || sequence.spoiled) return false;
   // With no gap, a step in flight samples one of the tokens that are left.
   const bool ahead = options_.plan_ahead && sequence.gap() == 0 && sequence.tokens_left() > 1 &&
                      !sequence.request.constraint;
@@ -127,7 +127,8 @@ bool Scheduler::CanDecode(const Sequence& sequence) const {
 std::vector<Scheduler::Claim> Scheduler::ListClaims() const {
   std::vector<Claim> claims;
   for (Sequence* sequence : running_) {
-    if (!sequence->ended && sequence->gap() > 1 && sequence->Ready()) claims.push_back({sequence});
+    if (sequence->ended || sequence->spoiled) continue;
+    if (sequence->gap() > 1 && sequence->Ready()) claims.push_back({sequence});
   }
   const size_t most = claims.size() + kLookahead;
   for (size_t i = 0; i < waiting_.size() && claims.size() < most; ++i) {
@@ -218,9 +219,8 @@ void Scheduler::AddItem(Sequence& sequence, int tokens, StepPlan& plan) {
 Scheduler::Fit Scheduler::FitOf(Sequence& sequence) const {
   // A position whose logits are still wanted must be computed, whether it is cached or not.
   const bool scoring = sequence.scored < sequence.positions_to_score();
-  const int reusable = !options_.prefix_cache ? 0
-                       : scoring              ? sequence.scored
-                                              : sequence.known() - 1;
+  const bool uses_cache = options_.prefix_cache && !sequence.shuns_cache;
+  const int reusable = !uses_cache ? 0 : scoring ? sequence.scored : sequence.known() - 1;
   Fit fit = {.missing_blocks = BlocksFor(sequence.known()) - pool_.available()};
   while (std::ssize(fit.cached) < reusable / kBlockTokens) {
     const std::optional<BlockId> block = pool_.Find(HashOf(sequence, fit.cached.size()));
@@ -234,6 +234,7 @@ Scheduler::Fit Scheduler::FitOf(Sequence& sequence) const {
 void Scheduler::Admit(Sequence& sequence, std::vector<BlockId> cached) {
   for (const BlockId block : cached) pool_.Share(block);
   sequence.planned = static_cast<int>(cached.size()) * kBlockTokens;
+  sequence.borrowed = !cached.empty();
   sequence.blocks = std::move(cached);
   // All known tokens get their blocks now, so a prefill never runs out half way.
   while (std::ssize(sequence.blocks) < BlocksFor(sequence.known())) {
@@ -266,6 +267,7 @@ bool Scheduler::Grow(Sequence& sequence) {
 void Scheduler::Preempt(Sequence& sequence) {
   ReleaseResources(sequence);
   sequence.planned = 0;
+  sequence.spoiled = false;
   waiting_.insert(std::ranges::lower_bound(waiting_, sequence.priority(), {}, &Sequence::priority),
                   &sequence);
   ++totals_.preemptions;
@@ -301,7 +303,7 @@ std::vector<Update> Scheduler::Commit(const StepPlan& plan, StepResult result) {
     --sequence.steps_in_flight;
     // The token of an item that was ahead never arrives if the sequence ended first.
     int computed = std::min(item.end, sequence.known());
-    if (!sequence.ended) {
+    if (!sequence.ended && !sequence.spoiled) {
       Update update = Apply(item, rows.first(item.rows()), sequence);
       sequence.ended = update.finish != Finish::kNone;
       const int tokens = static_cast<int>(update.tokens.size());
@@ -317,6 +319,7 @@ std::vector<Update> Scheduler::Commit(const StepPlan& plan, StepResult result) {
     }
     PublishBlocks(sequence, item.begin, computed);
     rows = rows.subspan(item.rows());
+    if (sequence.spoiled && !sequence.ended && sequence.steps_in_flight == 0) Preempt(sequence);
     RemoveIfRetired(sequence);
   }
   return updates;
@@ -326,16 +329,10 @@ std::vector<Update> Scheduler::Commit(const StepPlan& plan, StepResult result) {
 Update Scheduler::Apply(const StepItem& item, std::span<std::optional<ScoredToken>> rows,
                         Sequence& sequence) {
   Request& request = sequence.request;
-  Update update = {.id = item.id, .cached_tokens = *sequence.cached_tokens};
   if (item.draft.empty() && std::ranges::any_of(rows, [](const auto& row) { return !row; })) {
-    update.finish = Finish::kError;
-    update.error = absl::InternalError(
-        "no token can be chosen: the model's logits are not finite, as with damaged weights or an "
-        "overflow in float16, or min_tokens bans them all.");
-    if (request.constraint && !request.constraint->status().ok())
-      update.error = request.constraint->status();
-    return update;
+    return Reject(item, sequence);
   }
+  Update update = {.id = item.id, .cached_tokens = *sequence.cached_tokens};
   for (auto& row : rows.first(item.score_end - item.score_begin)) {
     update.prompt_scores.push_back(*std::move(row));
   }
@@ -358,8 +355,27 @@ Update Scheduler::Apply(const StepItem& item, std::span<std::optional<ScoredToke
   return update;
 }
 
+Update Scheduler::Reject(const StepItem& item, Sequence& sequence) {
+  Update failure = {
+      .id = item.id, .cached_tokens = *sequence.cached_tokens, .finish = Finish::kError};
+  if (sequence.request.constraint) failure.error = sequence.request.constraint->status();
+  if (!failure.error.ok()) return failure;
+
+  sequence.spoiled = true;
+  for (const BlockId block : sequence.blocks) pool_.Withdraw(block);
+  if (sequence.borrowed) {
+    sequence.shuns_cache = true;
+    sequence.scored = item.score_begin;
+    return {};
+  }
+  failure.error = absl::DataLossError(
+      "no token can be chosen: the model's logits are not finite, as with damaged weights or an "
+      "overflow in float16, or min_tokens bans them all.");
+  return failure;
+}
+
 void Scheduler::PublishBlocks(Sequence& sequence, int begin, int end) {
-  if (!options_.prefix_cache) return;
+  if (!options_.prefix_cache || sequence.spoiled) return;
   for (int block = begin / kBlockTokens; block < end / kBlockTokens; ++block) {
     pool_.Publish(sequence.blocks[block], HashOf(sequence, block));
   }

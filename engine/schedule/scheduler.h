@@ -53,7 +53,11 @@ struct SchedulerStats {
 //
 // A step with drafts is alone in flight. Each of its positions is sampled as plain decoding would
 // sample it, and a sequence takes those tokens for as long as they equal its draft.
-// Not thread-safe.
+//
+// A sequence whose logits are not finite fails, and its blocks leave the cache. Within a step a NaN
+// also reaches earlier positions, as 0 times NaN in attention, so a cached block of sound tokens
+// may hold one. A sequence that fails on cached blocks is therefore first computed again without
+// them. Not thread-safe.
 class Scheduler {
  public:
   explicit Scheduler(const SchedulerOptions& options);
@@ -110,6 +114,8 @@ class Scheduler {
 
   Update Apply(const StepItem& item, std::span<std::optional<ScoredToken>> rows,
                Sequence& sequence);
+  // For an item with a row that failed. The update is empty if the sequence gets another try.
+  Update Reject(const StepItem& item, Sequence& sequence);
   void PublishBlocks(Sequence& sequence, int begin, int end);
   const BlockHash& HashOf(Sequence& sequence, int block) const;
 

@@ -31,6 +31,9 @@ struct ScheduledSequence {
   int steps_in_flight = 0;
   int slot = -1;
   bool ended = false;
+  bool borrowed = false;             // Some of its blocks came from the cache.
+  bool spoiled = false;              // Its blocks may hold NaN, so its steps in flight go unused.
+  bool shuns_cache = false;          // It has failed on borrowed blocks before.
   std::optional<int> cached_tokens;  // Set at the first admission.
   std::vector<BlockId> blocks;
   std::vector<BlockHash> hashes;  // Of its full blocks, as far as they were needed.

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import math
 import signal
 import socket
 import subprocess
@@ -128,11 +129,60 @@ def test_a_sequence_resumes_word_for_word(stub):
         )
 
 
+def sampled(**fields):
+    return {"sampling": SAMPLING | fields}
+
+
+BAD_REQUESTS = [
+    ({"prompt_ids": [512]}, "token id 512"),
+    ({"prompt_ids": []}, "prompt is empty"),
+    ({"prompt_ids": [5] * 100_000}, "maximum context length is 4096"),
+    ({"output_ids": [-1]}, "output_ids holds token id -1"),
+    ({"output_ids": [5] * 3}, "output_ids holds 3 tokens"),
+    ({"max_tokens": 2**31 - 1}, "max_tokens"),
+    ({"max_tokens": -(2**31)}, "max_tokens"),
+    ({"min_tokens": -1}, "min_tokens"),
+    ({"logprobs": 21}, "logprobs"),
+    ({"prompt_logprobs": -1}, "prompt_logprobs"),
+    ({"stop_token_ids": [2**31 - 1]}, "stop_token_ids holds"),
+    ({"stop_token_ids": [5] * 4097}, "the limit is 4096"),
+    ({"cache_salt": bytes(1 << 20)}, "the limit is 1024"),
+    (sampled(top_k=-1), "top_k"),
+    (sampled(logit_bias={512: 1}), "logit_bias holds token id 512"),
+    (sampled(logit_bias={5: math.nan}), "logit_bias"),
+    *[
+        (sampled(**{name: value}), name)
+        for name in [*SAMPLING, "min_p", "presence_penalty"]
+        for value in [math.nan, math.inf]
+    ],
+    ({"grammar": {"kind": 99}}, "does not know"),
+    ({"grammar": {"kind": "KIND_REPEAT"}}, "grammar"),
+    ({"grammar": {"kind": "KIND_TOKEN", "token": 512}}, "grammar"),
+    ({"grammar": {"kind": "KIND_REGEX", "text": b"(\xff"}}, "grammar"),
+    (
+        {"grammar": {"kind": "KIND_JSON_SCHEMA", "text": f'{{"$ref": "{"é" * 9000}"}}'.encode()}},
+        "grammar",
+    ),
+]
+
+
 def test_a_bad_request_is_invalid_argument(stub):
-    with pytest.raises(grpc.RpcError) as failure:
-        generate(stub, prompt_ids=[512], max_tokens=1)
-    assert failure.value.code() == grpc.StatusCode.INVALID_ARGUMENT
-    assert "token id 512" in failure.value.details()
+    good = {"prompt_ids": [5], "max_tokens": 2, "ignore_eos": True}
+    for fields, words in BAD_REQUESTS:
+        call = stub.Generate(pb.GenerateRequest(**good | fields), timeout=PATIENCE)
+        assert ending(call) == Code.INVALID_ARGUMENT and words in call.details(), call.details()
+    odd = {"priority": -(2**31), "request_id": "é" * 100_000, "stop_token_ids": [5] * 4096}
+    assert len(generate(stub, **good, **odd, **sampled(temperature=3e38, top_k=2**31 - 1))[0]) == 2
+
+
+def test_a_stop_that_was_meant_for_another_worker_ends_nothing(slow_worker):
+    former, worker = slow_worker(), slow_worker()
+    stale = next(former.call(max_tokens=1))
+    running = worker.call()
+    next(running)
+    worker.stop(stale)
+    assert ending(worker.call(max_tokens=1, priority=-1)) == Code.OK
+    assert worker.outcomes() == {"length": 1}
 
 
 def test_metrics_have_a_port_of_their_own(program, stub):
@@ -228,6 +278,9 @@ def test_a_full_queue_refuses_all_but_resumed_and_more_urgent_sequences(slow_wor
     assert ending(refused) == Code.RESOURCE_EXHAUSTED
     assert "--max-queued-requests" in refused.details()
 
+    assert ending(worker.call(prompt_ids=[-1])) == Code.INVALID_ARGUMENT
+    assert not patient.done(), "a bad request takes nobody's place"
+
     urgent = worker.call(max_tokens=1)
     assert ending(patient) == Code.RESOURCE_EXHAUSTED
     resumed = worker.call(max_tokens=2, output_ids=[5], resumed=True, priority=1)
@@ -235,7 +288,7 @@ def test_a_full_queue_refuses_all_but_resumed_and_more_urgent_sequences(slow_wor
     worker.stop(first)
     assert [ending(call) for call in [running, urgent, resumed]] == [Code.OK] * 3
     assert ending(worker.call(max_tokens=1)) == Code.OK
-    assert worker.outcomes() == {"stop": 1, "length": 3, "refused": 2}
+    assert worker.outcomes() == {"stop": 1, "length": 3, "refused": 3}
     assert worker.server.metric("sluice_e2e_request_latency_seconds_count") == 4
     assert worker.server.metric("sluice_resumed_requests_total") == 1
 

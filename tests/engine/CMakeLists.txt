@@ -5,7 +5,7 @@ sluice_test(schedule
 
 sluice_test(engine
   SOURCES engine_test.cc families_config_test.cc families_test.cc
-          harness.cc loading_test.cc memory_plan_test.cc parity_test.cc
+          harness.cc loading_test.cc memory_plan_test.cc not_finite_test.cc parity_test.cc
           formats_test.cc quantization_config_test.cc quantized_model.cc
           same_bits_test.cc self_test_test.cc speculation_test.cc steps_in_flight_test.cc
           parallel_models.cc parallel_test.cc rank_faults_test.cc shard_plan_test.cc

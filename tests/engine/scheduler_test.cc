@@ -5,8 +5,12 @@
 #include <deque>
 #include <map>
 
+#include "engine/base/limits.h"
+#include "engine/schedule/request_check.h"
 #include "tests/engine/toy_executor.h"
 #include "tests/engine/updates.h"
+#include "tests/support/caps.h"
+#include "tests/support/status_matchers.h"
 
 namespace sluice::test {
 namespace {
@@ -114,6 +118,24 @@ TEST_F(SchedulerTest, AFailedRowEndsItsSequenceAlone) {
   EXPECT_EQ(updates[0].finish, Finish::kError);
   EXPECT_EQ(updates[1].finish, Finish::kNone);
   EXPECT_EQ(Step(), (Shares{{2, 1}}));
+}
+
+TEST_F(SchedulerTest, ARowThatFailsOnCachedBlocksIsTriedOnceWithoutThem) {
+  const auto fail_step = [this] {
+    const StepPlan plan = scheduler_.Plan();
+    StepResult result = executor_.Run(plan);
+    result.rows.back().reset();
+    return std::pair(plan.items.at(0).begin, scheduler_.Commit(plan, result).size());
+  };
+  Add(1, 3 * kBlockTokens, 7);
+  Drain();
+  scheduler_.Add(2, {.prompt = std::vector(3 * kBlockTokens, 7), .max_tokens = 1});
+  EXPECT_EQ(fail_step(), std::pair(2 * kBlockTokens, size_t{0}));
+  EXPECT_EQ(fail_step(), std::pair(0, size_t{1}));
+  EXPECT_TRUE(scheduler_.idle());
+  Add(3, 3 * kBlockTokens, 7);
+  Drain();
+  EXPECT_EQ(received_[3].cached_tokens, 0);
 }
 
 TEST_F(SchedulerTest, OnlyEqualSaltsShareCachedBlocks) {
@@ -321,6 +343,26 @@ TEST_F(PlanAheadTest, AnUrgentRequestWaitsOnlyForTheStepsInFlight) {
   EXPECT_EQ(Launch().at(0).id, 2);
   Drain();
   EXPECT_TRUE(SameAnswer(received_[1], ToyExecutor::Expected(Decoding(2 * kBlockTokens, 30))));
+}
+
+TEST(CheckRequest, TakesListsUpToTheirLimits) {
+  UnderCaps({}, [] {
+    const auto check = [](Request request) {
+      request.prompt = {1};
+      return CheckRequest(request, /*vocab_size=*/2, /*max_model_len=*/2);
+    };
+    const auto stop_ids = [&](size_t n) { return check({.stop_ids = std::vector<TokenId>(n)}); };
+    const auto salt = [&](size_t n) { return check({.cache_salt = std::string(n, 's')}); };
+    const auto biases = [&](size_t n) {
+      return check({.sampling = {.logit_bias = std::vector<std::pair<TokenId, float>>(n)}});
+    };
+    ASSERT_OK(stop_ids(kMaxStopTokenIds));
+    ASSERT_OK(salt(kMaxSaltBytes));
+    ASSERT_OK(biases(kMaxLogitBiasEntries));
+    EXPECT_THAT(stop_ids(kMaxStopTokenIds + 1), FailsWith("the limit is 4096"));
+    EXPECT_THAT(salt(kMaxSaltBytes + 1), FailsWith("the limit is 1024"));
+    EXPECT_THAT(biases(kMaxLogitBiasEntries + 1), FailsWith("the limit is 262144"));
+  });
 }
 
 }  // namespace
