@@ -3,12 +3,14 @@
 #include <yaml-cpp/yaml.h>
 
 #include <optional>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "engine/base/files.h"
 #include "engine/base/status.h"
+#include "engine/base/text_file.h"
 #include "router/discovery/address.h"
 #include "router/excerpt.h"
 
@@ -91,9 +93,8 @@ absl::StatusOr<Addresses> ReadWorkerFile(const std::filesystem::path& path) {
     return InvalidArgument(path.string(), " is ", FormatBytes(file.size()),
                            ", and a list of workers may be at most ", FormatBytes(kLargestFile));
   }
-  std::string text(file.size(), '\0');
-  RETURN_IF_ERROR(file.ReadAt(0, text.size(), text.data()));
-  absl::StatusOr<Addresses> addresses = Parse(text);
+  ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));
+  absl::StatusOr<Addresses> addresses = Parse(WithUnixLineEnds(std::move(text)));
   if (!addresses.ok()) return WithContext(addresses.status(), path.string());
   return addresses;
 }

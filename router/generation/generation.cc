@@ -93,11 +93,34 @@ void Generation::Run(std::shared_ptr<const ValidRequest> request, const RetryRec
 bool Generation::TryOtherRevision(RetryRecord record) {
   if (parse_ == nullptr) return false;
   for (const auto& sequence : sequences_) sequence->Abort();
+  awaiting_turn_.clear();
   shared_.numerics_fingerprint.clear();
   header_.system_fingerprint.clear();
   Validate(record);
   parse_.reset();
   return true;
+}
+
+// Once a worker has taken one choice the request is accepted, and the others follow in turns.
+bool Generation::AwaitTurn(SequenceRun& run) {
+  const bool others_under_way = unfinished_ - std::ssize(awaiting_turn_) > 1;
+  if (others_under_way) {
+    awaiting_turn_.push_back(&run);
+    return true;
+  }
+  if (unfinished_ == header_.request->choice_count()) return false;
+  run.TakeTurn(/*in_place_of_another=*/true);
+  return true;
+}
+
+// A second choice tries for room of its own, so that the request widens as the queues empty.
+void Generation::PassOnPlace() {
+  for (const bool in_place_of_another : {true, false}) {
+    if (awaiting_turn_.empty()) return;
+    SequenceRun* const next = awaiting_turn_.front();
+    awaiting_turn_.pop_front();
+    next->TakeTurn(in_place_of_another);
+  }
 }
 
 void Generation::Fail(const absl::Status& status) {
@@ -117,14 +140,16 @@ void Generation::OnPart(Choice part, const ServedModel& served_by) {
   if (header_.system_fingerprint.empty()) {
     header_.system_fingerprint = "fp_" + served_by.numerics_fingerprint.substr(0, 16);
   }
-  if (part.finish != FinishReason::kNone) --unfinished_;
+  const bool finished = part.finish != FinishReason::kNone;
   if (header_.request->stream) {
     sink_->OnStreamPart(header_, part);
   } else {
     Choice& whole = choices_[part.index];
     AppendPart(std::move(part), whole);
   }
-  if (unfinished_ == 0) Succeed();
+  if (!finished) return;
+  if (--unfinished_ == 0) return Succeed();
+  PassOnPlace();
 }
 
 void Generation::Succeed() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -55,6 +56,8 @@ class Generation : public std::enable_shared_from_this<Generation>, private Sequ
   void Run(std::shared_ptr<const ValidRequest> request, const RetryRecord& record);
   void OnPart(Choice part, const ServedModel& served_by) override;
   bool TryOtherRevision(RetryRecord record) override;
+  bool AwaitTurn(SequenceRun& run) override;
+  void PassOnPlace();
   void Succeed();
   std::shared_ptr<ReplySink> End(const absl::Status& status);
   Usage CountUsage() const;
@@ -72,6 +75,7 @@ class Generation : public std::enable_shared_from_this<Generation>, private Sequ
   ReplyHeader header_;
   SequenceRun::Shared shared_;
   std::vector<std::unique_ptr<SequenceRun>> sequences_;
+  std::deque<SequenceRun*> awaiting_turn_;
   std::vector<Choice> choices_;  // Gathered here unless the reply is streamed.
   std::optional<FirstOutput> first_output_;
   bool validating_ = false;

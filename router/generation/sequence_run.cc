@@ -23,15 +23,22 @@ SequenceRun::SequenceRun(Owner& owner, Shared& shared, const ValidRequest& reque
 
 void SequenceRun::Dispatch() {
   if (TryAssign()) return StopWaiting();
-  const bool refused =
-      last_setback_ && (last_setback_->kind == Kind::kFull || last_setback_->kind == Kind::kFailed);
-  if (refused) return owner_.Fail(Abandonment());
+  const auto last_was = [&](Kind kind) { return last_setback_ && last_setback_->kind == kind; };
+  if (last_was(Kind::kFull) && !resumed_ && owner_.AwaitTurn(*this)) return;
+  if (last_was(Kind::kFull) || last_was(Kind::kFailed)) return owner_.Fail(Abandonment());
   // What was full or failing then may not be so by the end of a wait.
   if (!std::exchange(excluded_, {}).empty()) return Dispatch();
   const bool revision_gone = shared_.pool.CountSound(*request_.model) == 0 &&
                              shared_.pool.HasOtherRevision(request_.model_name, *request_.model);
   if (revision_gone && owner_.TryOtherRevision(record_)) return;
   WaitForReplica();
+}
+
+void SequenceRun::TakeTurn(bool in_place_of_another) {
+  resumed_ = in_place_of_another;
+  last_setback_.reset();
+  excluded_.clear();
+  Dispatch();
 }
 
 void SequenceRun::Abort() {
@@ -100,6 +107,7 @@ void SequenceRun::OnUpdate(SequenceUpdate update) {
   if (part) NoteOutput(*part);
   if (times && on_first_source_) prefill_seconds_ = times->prefill_seconds;
   if (!part) return;
+  if (suspect_ != nullptr) std::exchange(suspect_, nullptr)->OnSequenceFailure();
   if (part->finish != FinishReason::kNone) {
     assignment_->Finish(
         HashPrefixes(request_.cache_salt, builder_.prompt_ids(), builder_.output_ids()));
@@ -162,6 +170,7 @@ void SequenceRun::Note(const Setback& setback, const std::shared_ptr<Replica>& r
     avoided_.clear();
   }
   (setback.kind == Kind::kFailed ? excluded_ : avoided_).push_back(replica);
+  if (setback.unproven) suspect_ = replica;
   moving_ = resumed_ = true;
   on_first_source_ = !builder_.started();
 }
@@ -169,10 +178,9 @@ void SequenceRun::Note(const Setback& setback, const std::shared_ptr<Replica>& r
 // What the client is told when the sequence can go no further.
 absl::Status SequenceRun::Abandonment() const {
   const std::string& model = request_.model->names.front();
-  if (!last_setback_) {
-    return absl::UnavailableError(Message("No worker for ", model, " is up. Try again shortly."));
-  }
-  const auto& [kind, status, survived] = *last_setback_;
+  if (!last_setback_) return shared_.pool.catalog().ExplainAbsence(model);
+  const Kind kind = last_setback_->kind;
+  const absl::Status& status = last_setback_->status;
   if (kind == Kind::kFull) return WithContext(status, "Every worker for " + model + " is full");
   if (kind == Kind::kFailed) return WithContext(status, "The worker failed");
   if (record_.suspect()) {

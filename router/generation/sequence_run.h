@@ -31,6 +31,10 @@ class SequenceRun : private AssignmentListener {
 
     // Starts the request again on another revision of its model. False if it is too late for that.
     virtual bool TryOtherRevision(RetryRecord record) = 0;
+
+    // For a run that every worker is too full for. The owner calls its TakeTurn, now or later.
+    // False if the request has no place on any worker to pass on.
+    virtual bool AwaitTurn(SequenceRun& run) = 0;
   };
 
   // What the choices of one request share.
@@ -52,6 +56,9 @@ class SequenceRun : private AssignmentListener {
 
   // Sends it to a replica, or waits for one.
   void Dispatch();
+
+  // Offers it to the workers again. With `in_place_of_another` choice, a full queue takes it too.
+  void TakeTurn(bool in_place_of_another);
 
   // The owner hears no more.
   void Abort();
@@ -87,6 +94,7 @@ class SequenceRun : private AssignmentListener {
   RetryRecord record_;
   std::vector<std::shared_ptr<Replica>> excluded_;  // They were full or gave an error.
   std::vector<std::shared_ptr<Replica>> avoided_;
+  std::shared_ptr<Replica> suspect_;  // Its error is its own fault if another gets further.
   std::optional<Setback> last_setback_;
   bool moving_ = false;  // It has left a replica, and no other has answered for it yet.
   bool resumed_ = false;

@@ -29,6 +29,8 @@ struct Setback {
   absl::Status status;
   // For kLost. Turns true if the same process answers again, and so did not die of the sequence.
   std::shared_ptr<const bool> worker_survived;
+  // For kFailed. The sequence may be the cause, so the replica is not blamed yet.
+  bool unproven = false;
 };
 
 // Either call may destroy the Assignment.
@@ -65,6 +67,7 @@ class Assignment : private SequenceListener {
 
   void OnUpdate(SequenceUpdate update) override;
   void OnFailure(const absl::Status& status) override;
+  absl::Status Check(const SequenceUpdate& update);
   Setback Classify(const absl::Status& status);
 
   bool sent() const { return stream_ != nullptr; }
@@ -76,6 +79,9 @@ class Assignment : private SequenceListener {
   const std::shared_ptr<Replica> replica_;
   const SequenceSpec spec_;
   AssignmentListener& listener_;
+  const int vocab_size_;
+  int64_t tokens_left_;  // That the worker may still send.
+  int64_t scores_left_;  // Of the prompt, which it must send first.
   LoadEstimate::Prefill prefill_;
   uint64_t awaited_probe_ = 0;
   std::optional<std::list<Assignment*>::iterator> place_;  // In the replica's list, until it ends.

@@ -64,7 +64,15 @@ absl::StatusOr<std::shared_ptr<const ServedModel>> Catalog::Find(const std::stri
   }
   if (Models up = UpUnder(wanted, entries); !up.empty())
     return DrawRevision(std::move(up), draws_++);
-  return absl::UnavailableError(Message("No worker for ", wanted, " is up. Try again shortly."));
+  return ExplainAbsence(wanted);
+}
+
+absl::Status Catalog::ExplainAbsence(const std::string& name) const {
+  const bool cordoned = std::ranges::any_of(
+      Snapshot(), [&](const Entry& entry) { return entry.cordoned && entry.model->HasName(name); });
+  return absl::UnavailableError(
+      cordoned ? Message("Every worker for ", name, " that is up is cordoned. Try again later.")
+               : Message("No worker for ", name, " is up. Try again shortly."));
 }
 
 absl::Status Catalog::CheckEnforcesGrammars(const ServedModel& model) const {

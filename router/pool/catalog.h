@@ -22,6 +22,7 @@ class Catalog {
     std::shared_ptr<const ServedModel> model;
     bool up = false;  // It takes new sequences.
     absl::Status text_status;
+    bool cordoned = false;  // Only that keeps it from being up.
   };
 
   struct Listing {
@@ -36,6 +37,9 @@ class Catalog {
   // replicas. Of one revision's replicas it gives the one with the shortest context, so that every
   // one of them can take the request.
   absl::StatusOr<std::shared_ptr<const ServedModel>> Find(const std::string& name) const;
+
+  // What a client is told when no worker takes requests for `name`.
+  absl::Status ExplainAbsence(const std::string& name) const;
 
   // Unavailable if every worker that serves `model` is of a release that ignores grammars.
   absl::Status CheckEnforcesGrammars(const ServedModel& model) const;

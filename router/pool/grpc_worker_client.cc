@@ -1,9 +1,12 @@
 #include "router/pool/grpc_worker_client.h"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "proto/transport.h"
 #include "router/inbox.h"
@@ -15,6 +18,17 @@ namespace {
 constexpr std::chrono::seconds kDescribeTimeout{30};  // The reply may hold a large tokenizer.
 constexpr std::chrono::seconds kControlTimeout{5};
 constexpr std::chrono::seconds kMetricsTimeout{2};  // Well within a scrape's own timeout.
+
+// Far above what any worker reports, and far from where sums overflow.
+constexpr int64_t kMostSequences = 1 << 28;
+constexpr int64_t kMostQueuedTokens = int64_t{1} << 56;
+constexpr float kMostSeconds = 1e9;
+
+// A worker's figure, brought within [0, most]. NaN gives 0.
+template <typename Number>
+Number Plausible(Number figure, Number most) {
+  return figure > 0 ? std::min(figure, most) : 0;
+}
 
 void Fill(const Grammar& grammar, v1::Grammar& message) {
   message.set_kind(static_cast<v1::Grammar::Kind>(grammar.kind));
@@ -74,11 +88,13 @@ std::vector<ScoredToken> FromProto(
 SequenceUpdate FromProto(const v1::GenerateResponse& response) {
   SequenceUpdate update = {.prompt_scores = FromProto(response.prompt_scores()),
                            .tokens = FromProto(response.tokens()),
-                           .cached_tokens = response.cached_tokens(),
+                           .cached_tokens = std::max(response.cached_tokens(), 0),
                            .handed_over = response.handed_over()};
   if (response.has_times()) {
     const v1::SequenceTimes& times = response.times();
-    update.times = {times.queue_seconds(), times.prefill_seconds(), times.decode_seconds()};
+    update.times = {Plausible(times.queue_seconds(), kMostSeconds),
+                    Plausible(times.prefill_seconds(), kMostSeconds),
+                    Plausible(times.decode_seconds(), kMostSeconds)};
   }
   if (response.finish() == v1::GenerateResponse::FINISH_LENGTH) {
     update.finish = FinishReason::kLength;
@@ -100,8 +116,23 @@ void ApplyDefaults(const v1::SamplingDefaults& defaults, ServedModel& model) {
   if (defaults.has_max_tokens()) model.default_max_tokens = defaults.max_tokens();
 }
 
-absl::StatusOr<WorkerDescription> FromProto(v1::DescribeResponse& response) {
+absl::Status CheckDescription(const v1::DescribeResponse& response) {
   if (response.model_names().empty()) return absl::InternalError("the worker names no model");
+  if (response.max_model_len() < 1 || response.max_model_len() > kMaxPositions ||
+      response.vocab_size() < 1 || response.vocab_size() > kMaxVocabulary) {
+    return absl::InternalError(Message("the worker claims a context of ", response.max_model_len(),
+                                       " tokens and a vocabulary of ", response.vocab_size()));
+  }
+  // Labels and replies hold their first bytes, which must be text by themselves.
+  if (!std::ranges::all_of(response.weights_fingerprint() + response.numerics_fingerprint(),
+                           absl::ascii_isprint)) {
+    return absl::InternalError("the worker's fingerprints are not printable ASCII");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<WorkerDescription> FromProto(v1::DescribeResponse& response) {
+  RETURN_IF_ERROR(CheckDescription(response));
   v1::TextAssets& text = *response.mutable_text();
   WorkerDescription description = {
       .instance_id = response.instance_id(),
@@ -122,8 +153,10 @@ absl::StatusOr<WorkerDescription> FromProto(v1::DescribeResponse& response) {
 }
 
 WorkerLoad FromProto(const v1::LoadResponse& response) {
-  return {response.instance_id(), response.running() + response.waiting(), response.queued_tokens(),
-          response.kv_cache_usage(), response.draining()};
+  const int64_t sequences = int64_t{response.running()} + response.waiting();
+  return {response.instance_id(), static_cast<int>(Plausible(sequences, kMostSequences)),
+          Plausible(response.queued_tokens(), kMostQueuedTokens),
+          Plausible(response.kv_cache_usage(), 1.0F), response.draining()};
 }
 
 std::string FromProto(const v1::MetricsResponse& response) { return response.text(); }

@@ -72,7 +72,11 @@ class Replica : public std::enable_shared_from_this<Replica> {
   const absl::Status& text_status() const { return text_status_; }
   const std::string& instance_id() const { return instance_id_; }
 
+  // Counts towards its ejection.
+  void OnSequenceFailure();
+
   RoutingCandidate AsCandidate(const SequenceSpec& spec, std::span<const PrefixHash> hashes);
+  ReplicaState State() const;
   ReplicaView View() const;
 
  private:
@@ -86,7 +90,6 @@ class Replica : public std::enable_shared_from_this<Replica> {
   std::shared_ptr<const bool> Doubt();  // Gives Setback::worker_survived.
   void OnSignOfLife() { silent_ticks_ = 0; }
   void OnSequenceSuccess() { ejection_.Succeeded(Clock::now()); }
-  void OnSequenceFailure();
 
   void Describe();
   void LoadText(WorkerDescription description, TextCache::Entries held);
@@ -98,7 +101,6 @@ class Replica : public std::enable_shared_from_this<Replica> {
   void OnSilence();
   void GoDown(const absl::Status& cause);
   void InterruptUnsent(const absl::Status& cause);
-  ReplicaState State() const;
 
   // Wraps a callback so that it runs only while this replica exists and has the same client.
   template <typename Callback>

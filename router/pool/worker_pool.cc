@@ -229,7 +229,8 @@ void WorkerPool::Publish() {
   std::vector<Catalog::Entry> entries;
   for (const auto& [number, replica] : replicas_) {
     if (!replica->standing().twin_of.empty()) continue;
-    entries.push_back({replica->model(), replica->available(), replica->text_status()});
+    entries.push_back({replica->model(), replica->available(), replica->text_status(),
+                       replica->State() == ReplicaState::kCordoned});
   }
   catalog_.Publish(std::move(entries));
   on_readiness_(ready());

@@ -139,10 +139,11 @@ def test_priority_salt_and_deadline_reach_the_worker(router, worker):
     assert remaining[0] > 1e6 and 900 < remaining[1] < 1030
 
 
-def test_a_message_beyond_grpcs_default_limit_passes(router, worker):
+def test_a_message_beyond_grpcs_default_limit_passes(route, new_worker):
+    worker = new_worker(max_model_len=70_000)
     top = {"top_ids": range(20), "top_logprobs": [-1.0] * 20}
     scores = [{"id": 97, "logprob": -1.0, **top}] * 60_000
-    message = pb.GenerateResponse(prompt_scores=scores, tokens=[{"id": 97}], finish=LENGTH)
+    message = pb.GenerateResponse(tokens=scores, finish=LENGTH)
     assert message.ByteSize() > 6 << 20
     worker.script = lambda *_: [message]
-    assert router.complete(prompt="hi")["choices"][0]["text"] == "a"
+    assert route([worker]).complete(prompt="hi")["choices"][0]["text"] == "a" * 60_000

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/base/status.h"
 #include "router/discovery/address.h"
 #include "router/discovery/worker_file.h"
 #include "tests/support/status_matchers.h"
@@ -46,6 +47,22 @@ TEST(WorkerFile, TakesTheFormsThatPeopleWrite) {
     EXPECT_EQ(Read(text), absl::StatusOr<Addresses>({"a:1", "b:2"})) << text;
   }
   EXPECT_EQ(Read("workers: []"), absl::StatusOr<Addresses>(Addresses()));
+}
+
+TEST(WorkerFile, TakesUtf16AndAnyLineEnd) {
+  for (const std::string end : {"\n", "\r\n", "\r"}) {
+    const std::string text = Message("workers:", end, "- a:1", end, "- b:2");
+    std::string little = "\xFF\xFE";
+    std::string big = "\xFE\xFF";
+    for (const char c : text) {
+      little += {c, '\0'};
+      big += {'\0', c};
+    }
+    for (const std::string& saved : {text, little, big}) {
+      EXPECT_EQ(Read(saved), absl::StatusOr<Addresses>({"a:1", "b:2"}));
+    }
+    EXPECT_THAT(Read(little.substr(2)), FailsWith("UTF-16"));
+  }
 }
 
 TEST(WorkerFile, SaysWhatIsWrong) {

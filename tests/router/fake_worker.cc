@@ -129,6 +129,9 @@ void FakeWorker::Begin(const std::shared_ptr<Call>& call) {
   requests.push_back(call->request);
   if (hung) return;
   if (!refusal.ok()) return Fail(call, refusal);
+  if (capacity && open_calls() > *capacity && !call->request.spec.resumed) {
+    return Fail(call, absl::ResourceExhaustedError("the queue is full"));
+  }
   if (load.draining) return Fail(call, absl::UnavailableError("the worker is draining"));
   if (call->request.weights_fingerprint != description.model.weights_fingerprint) {
     return Fail(call, absl::FailedPreconditionError("the worker has other weights"));

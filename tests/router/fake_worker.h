@@ -55,6 +55,7 @@ class FakeWorker {
   bool omits_finish = false;      // From the message with the last token.
   absl::Status refusal;           // Of every Generate call.
   std::optional<TokenId> poison;  // It dies of a prompt that starts with this.
+  std::optional<int> capacity;    // Of open calls, beyond which it takes only resumed ones.
   int cached_tokens = 0;
 
   std::vector<Request> requests;

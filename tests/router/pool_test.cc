@@ -139,6 +139,7 @@ TEST_F(Pool, CordonedAndDrainingReplicasFinishTheirWorkAndGetNoMore) {
   OnLoop([this] {
     ASSERT_OK(pool_->Cordon("2", true));
     EXPECT_FALSE(pool_->ready());
+    EXPECT_THAT(pool_->catalog().Find(""), FailsWith("that is up is cordoned"));
     ASSERT_OK(pool_->Cordon("0", false));
   });
   RunInTurn(Completion(1), 1);
@@ -265,6 +266,45 @@ TEST_F(Pool, FullWorkersAreEachTriedOnce) {
   });
 }
 
+TEST_F(Pool, ChoicesThatFindNoRoomTakeTurnsWithThoseThatDid) {
+  AddWorkers(2);
+  for (FakeWorker& worker : workers_) worker.capacity = 1;
+  Start();
+  GenerationRequest request = Completion(3);
+  request.n = 9;
+  const auto client = Send(request);
+  WaitUntil([this] { return Metric("worker_refusals_total") == 2 * 7; });
+  EXPECT_TRUE(absl::IsResourceExhausted(Await(Send(request)).status)) << "none of it finds room";
+  WaitUntil([&] {
+    EXPECT_LE(workers_[0].open_calls() + workers_[1].open_calls(), 4);
+    for (FakeWorker& worker : workers_) worker.Step();
+    return client->ended();
+  });
+  ASSERT_OK(client->answer().status);
+  EXPECT_EQ(client->answer().usage.completion_tokens, 9 * 3);
+  EXPECT_EQ(OnLoop([this] { return Metric("failovers_total"); }), 0);
+}
+
+TEST_F(Pool, LogitsThatAreNotFiniteCountAgainstAReplicaOnlyIfAnotherGetsFurther) {
+  AddWorkers(3);
+  for (FakeWorker& worker : workers_) worker.refusal = absl::DataLossError("not finite");
+  options_.eject_after = 1;
+  options_.eject_time = 3600;
+  Start();
+  const auto ejections = [this] {
+    std::vector<uint64_t> counts;
+    for (const ReplicaView& view : pool_->View()) counts.push_back(view.ejections);
+    return counts;
+  };
+  EXPECT_EQ(Await(Send(Completion(1))).status,
+            absl::InternalError("The worker failed: not finite"));
+  EXPECT_THAT(RequestCounts(), ElementsAre(1, 1, 0));
+  EXPECT_THAT(OnLoop(ejections), Each(0));
+  OnLoop([this] { workers_[1].refusal = workers_[2].refusal = absl::OkStatus(); });
+  RunInTurn(Completion(1), 3);
+  EXPECT_THAT(OnLoop(ejections), ElementsAre(1, 0, 0));
+}
+
 TEST_F(Pool, TheRoutersOwnRequestsAreBounded) {
   AddWorkers(1);
   options_.max_concurrent_requests = 2;
@@ -297,7 +337,7 @@ TEST_F(Pool, WhatTheClientGaveReachesTheWorkerAndTheDeadlineEndsIt) {
     EXPECT_TRUE(absl::IsDeadlineExceeded(Await(Send(request, {.deadline = deadline})).status));
   }
   EXPECT_EQ(OnLoop([&] { return worker.open_calls(); }), 1);
-  EXPECT_THAT(Await(Send(OfTenant(1, std::string(1025, 's')))).status, FailsWith("cache_salt has"));
+  EXPECT_THAT(Await(Send(OfTenant(1, std::string(1025, 's')))).status, FailsWith("limit is 1024"));
 }
 
 TEST_F(Pool, ADrainingRouterFinishesItsRequestsAndTakesNoMore) {
