@@ -1,9 +1,9 @@
-"""The requests of the chaos test, and their answers in a form that does not depend on chunking."""
+"""The requests of the chaos test and the soak, and answers that do not depend on chunking."""
 
 import json
 import random
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,8 @@ from programs import CHAT, COMPLETIONS, PATIENCE, Server, user
 from stubs import inference
 
 WORDS = ["the", "river", "gate", "opens", "größe", "🦩", "at", "noon", "and", "water", "runs", "鱻"]
+
+Piece = tuple[int, str, list[Any], str]  # A choice's index, text, logprobs and finish reason.
 
 
 @dataclass
@@ -23,13 +25,12 @@ class Answer:
         return [choice["finish"] for choice in self.choices.values()]
 
 
-def join(pieces: Iterable[tuple[int, str, list[Any], str]], usage: Any) -> Answer:
+def join(pieces: Iterable[Piece], usage: Any) -> Answer:
     choices: dict[int, dict[str, Any]] = defaultdict(lambda: dict(text="", logprobs=[], finish=""))
     for index, text, logprobs, finish in pieces:
         choices[index]["text"] += text
         choices[index]["logprobs"] += logprobs
         choices[index]["finish"] += finish
-    assert usage and all(choice["logprobs"] and choice["finish"] for choice in choices.values())
     return Answer(dict(choices), usage)
 
 
@@ -38,8 +39,9 @@ class Stream:
     over_grpc: bool
     chat: bool
     prompt: str
-    logprobs: int
+    logprobs: int | None
     options: dict[str, Any]  # Those that HTTP and gRPC spell alike.
+    streamed: bool = True
 
     @staticmethod
     def draw(rng: random.Random, longest: int) -> "Stream":
@@ -68,39 +70,55 @@ class Stream:
     def run(self, router: Server, cache_salt: str) -> Answer:
         """With a salt of its own, nothing that an earlier run left in a cache changes its usage."""
         options = self.options | {"cache_salt": cache_salt}
-        return (self._over_grpc if self.over_grpc else self._over_http)(router, options)
+        answer = (self._over_grpc if self.over_grpc else self._over_http)(router, options)
+        assert answer.usage and all(c["logprobs"] and c["finish"] for c in answer.choices.values())
+        return answer
 
     def _over_http(self, router: Server, options: dict[str, Any]) -> Answer:
-        if self.chat:
-            body = {"messages": user(self.prompt), "logprobs": True, "top_logprobs": self.logprobs}
-        else:
-            body = {"prompt": self.prompt, "logprobs": self.logprobs}
-        body["stream_options"] = {"include_usage": True}
-        *chunks, last = router.events(CHAT if self.chat else COMPLETIONS, **body, **options)
+        *chunks, last = router.events(self.path, **self.body(options))
         assert last == "[DONE]" and "error" not in chunks[-1], json.dumps([*chunks, last][-2:])
-
-        def piece(choice: dict[str, Any]) -> tuple[int, str, list[Any], str]:
-            scores = choice.get("logprobs") or {}
-            if self.chat:
-                text, logprobs = choice["delta"].get("content") or "", scores.get("content", [])
-            else:
-                text, logprobs = choice["text"], list(zip(*scores.values(), strict=True))
-            return choice["index"], text, logprobs, choice["finish_reason"] or ""
-
-        return join((piece(c) for chunk in chunks for c in chunk["choices"]), chunks[-1]["usage"])
+        return join((p for chunk in chunks for p in self.json_pieces(chunk)), chunks[-1]["usage"])
 
     def _over_grpc(self, router: Server, options: dict[str, Any]) -> Answer:
+        messages = list(self.call(router.inference, options, PATIENCE))
+        return join((p for message in messages for p in grpc_pieces(message)), messages[-1].usage)
+
+    @property
+    def path(self) -> str:
+        return CHAT if self.chat else COMPLETIONS
+
+    def body(self, options: dict[str, Any]) -> dict[str, Any]:
+        body: dict[str, Any] = {"prompt": self.prompt, "logprobs": self.logprobs}
+        if self.chat:
+            scored = self.logprobs is not None
+            body = dict(messages=user(self.prompt), logprobs=scored, top_logprobs=self.logprobs)
+        if self.streamed:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        return body | options
+
+    def json_pieces(self, reply: dict[str, Any]) -> Iterator[Piece]:
+        for choice in reply["choices"]:
+            scores = choice.get("logprobs") or {}
+            if self.chat:
+                text = choice["delta" if self.streamed else "message"].get("content") or ""
+                logprobs = scores.get("content", [])
+            else:
+                text, logprobs = choice["text"], list(zip(*scores.values(), strict=True))
+            yield choice["index"], text, logprobs, choice["finish_reason"] or ""
+
+    def call(self, stub: Any, options: dict[str, Any], timeout: float) -> Any:
+        """Starts the gRPC call: an iterator if it is streamed, and else a future."""
         options = options | {"logprobs": self.logprobs}
         if self.chat:
             request = inference.ChatRequest(messages=user(self.prompt), options=options)
-            messages = list(router.inference.ChatStream(request, timeout=PATIENCE))
+            method = stub.ChatStream if self.streamed else stub.Chat.future
         else:
             request = inference.CompleteRequest(prompts=[{"text": self.prompt}], options=options)
-            messages = list(router.inference.CompleteStream(request, timeout=PATIENCE))
-        finishes = {inference.FINISH_REASON_STOP: "stop", inference.FINISH_REASON_LENGTH: "length"}
-        pieces = (
-            (choice.index, choice.text, [*choice.logprobs], finishes.get(choice.finish_reason, ""))
-            for message in messages
-            for choice in message.choices
-        )
-        return join(pieces, messages[-1].usage)
+            method = stub.CompleteStream if self.streamed else stub.Complete.future
+        return method(request, timeout=timeout)
+
+
+def grpc_pieces(message: Any) -> Iterator[Piece]:
+    finishes = {inference.FINISH_REASON_STOP: "stop", inference.FINISH_REASON_LENGTH: "length"}
+    for choice in message.choices:
+        yield choice.index, choice.text, [*choice.logprobs], finishes.get(choice.finish_reason, "")
