@@ -14,6 +14,7 @@
 #include <list>
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "engine/base/log.h"
 
 namespace sluice {

@@ -10,8 +10,6 @@
 
 namespace sluice {
 
-inline constexpr int kMaxConnections = 65'536;
-
 // How a process divides its limit on open files.
 struct ConnectionLimits {
   static ConnectionLimits For(uint64_t open_files);

@@ -5,13 +5,10 @@
 
 #include "absl/status/status.h"
 #include "engine/base/files.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 
 namespace sluice {
-
-inline constexpr size_t kMaxRequestBytesInAll = 1 << 30;
-// Smaller requests are bounded by their number, so that large ones cannot keep them out.
-inline constexpr size_t kMaxUncountedRequestBytes = 64 << 10;
 
 // Bounds the bytes of all the requests that a server holds. It outlives its shares. Thread-safe.
 class RequestBudget {

@@ -13,6 +13,7 @@
 #include "engine/base/files.h"
 #include "engine/base/log.h"
 #include "engine/base/text_file.h"
+#include "engine/base/usage_error.h"
 
 namespace sluice {
 namespace {
@@ -169,7 +170,7 @@ Flags ClientTlsFlags(const std::string& prefix, TlsOptions& options) {
 
 absl::StatusOr<Tls> LoadServerTls(const TlsOptions& options) {
   if (options.certfile.empty() && !options.ca_certs.empty()) {
-    return InvalidArgument("--ssl-ca-certs needs --ssl-certfile, the server's own certificate.");
+    return UsageError("--ssl-ca-certs needs --ssl-certfile, the server's own certificate.");
   }
   return LoadClientTls(kServerPrefix, options);
 }
@@ -179,7 +180,7 @@ absl::StatusOr<Tls> LoadClientTls(const std::string& prefix, const TlsOptions& o
   if (!options.certfile.empty()) {
     RETURN_IF_ERROR(LoadIdentity(prefix, options, tls));
   } else if (!options.keyfile.empty()) {
-    return InvalidArgument(prefix, "keyfile needs ", prefix, "certfile, the key's certificate.");
+    return UsageError(prefix, "keyfile needs ", prefix, "certfile, the key's certificate.");
   }
   if (!options.ca_certs.empty()) {
     ASSIGN_OR_RETURN(const PemFile file, ReadPem(prefix + "ca-certs", options.ca_certs));

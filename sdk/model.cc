@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "engine/base/limits.h"
 #include "engine/base/random_bits.h"
 #include "engine/base/status.h"
 #include "engine/device.h"

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "engine/base/status.h"
+#include "engine/base/usage_error.h"
 
 namespace sluice {
 
@@ -14,12 +15,12 @@ inline constexpr char kDefaultMetricsPrefix[] = "sluice_";
 inline absl::Status CheckMetricsPrefix(std::string_view prefix) {
   const auto fits = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == ':'; };
   if (prefix.empty() || absl::ascii_isdigit(prefix.front()) || !std::ranges::all_of(prefix, fits)) {
-    return InvalidArgument("--metrics-prefix: \"", prefix,
-                           "\" cannot start a metric's name. Use letters, digits, _ and :, with no "
-                           "digit first, as in vllm:");
+    return UsageError("--metrics-prefix: \"", prefix,
+                      "\" cannot start a metric's name. Use letters, digits, _ and :, with no "
+                      "digit first, as in vllm:");
   }
   if (prefix == "sluice_router_") {
-    return InvalidArgument("--metrics-prefix: ", prefix, " is taken by the router's own series.");
+    return UsageError("--metrics-prefix: ", prefix, " is taken by the router's own series.");
   }
   return absl::OkStatus();
 }

@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "engine/base/limits.h"
 #include "engine/base/log.h"
+#include "engine/base/usage_error.h"
 #include "engine/draft_model.h"
 #include "engine/format_flags.h"
 #include "engine/hub/hub.h"
@@ -138,11 +140,11 @@ Flags PlacementFlags(EngineOptions& options) {
 
 absl::StatusOr<std::filesystem::path> FetchModel(const ReplicaOptions& options) {
   if (options.model.empty() && options.served_model_names.size() > 1) {
-    return absl::InvalidArgumentError(
+    return UsageError(
         "no model was given: --served-model-name takes every word after it. Put the model first.");
   }
   if (options.model.empty()) {
-    return absl::InvalidArgumentError(
+    return UsageError(
         "no model was given. Name a Hugging Face model, a folder or a GGUF file, as in "
         "--model HuggingFaceTB/SmolLM2-135M-Instruct.");
   }
@@ -175,7 +177,7 @@ absl::Status SettleContext(const std::filesystem::path& path, ReplicaOptions& op
   const int wished = std::exchange(options.ctx_size, 0);
   if (wished == 0) return absl::OkStatus();
   if (options.engine.max_model_len) {
-    return InvalidArgument("--ctx-size and --max-model-len both set the context. Give one.");
+    return UsageError("--ctx-size and --max-model-len both set the context. Give one.");
   }
   ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(path));
   const int longest = config.spec.max_positions;

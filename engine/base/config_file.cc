@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/base/files.h"
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/base/text_file.h"
 
@@ -19,9 +20,6 @@ namespace {
 
 using Settings = std::vector<FlagTranslator::Setting>;
 using Values = std::vector<std::string>;
-
-// Of the file, and of its values with aliases written out.
-constexpr size_t kMaxConfigBytes = 1 << 20;
 
 constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 

@@ -83,9 +83,9 @@ std::optional<int> CgroupCpuQuota(const fs::path& root) {
   return smallest;
 }
 
-int UsableCores() {
+int UsableCores(const fs::path& root) {
   const int cores = PhysicalCoresInAffinity();
-  return std::min(cores, CgroupCpuQuota().value_or(cores));
+  return std::min(cores, CgroupCpuQuota(root).value_or(cores));
 }
 
 uint64_t AvailableMemory(const fs::path& root) {

@@ -13,7 +13,7 @@ std::optional<int> CgroupCpuQuota(const std::filesystem::path& root = "/");
 
 // The smaller of the physical cores in the affinity mask and the cgroup quota. Hardware threads
 // of one core count once, since they share its multipliers.
-int UsableCores();
+int UsableCores(const std::filesystem::path& root = "/");
 
 // The smaller of MemAvailable and the room under the cgroup's limit, in bytes.
 uint64_t AvailableMemory(const std::filesystem::path& root = "/");

@@ -4,12 +4,12 @@
 #include <tuple>
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "engine/text/utf8.h"
 
 namespace sluice {
 namespace {
 
-constexpr int kMaxAutomatonStates = 16384;
 constexpr int kStepsPerEdge = 40;
 constexpr int kNowhere = -1;
 

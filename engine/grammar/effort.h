@@ -8,8 +8,6 @@
 
 namespace sluice {
 
-inline constexpr int64_t kMaxGrammarSteps = 50'000'000;
-
 // Bounds the work of translating one grammar. Once it is used up, whatever takes it returns at once
 // with a result that means nothing, so callers look at exhausted() before they use one.
 class Effort {

@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "engine/base/grammar.h"
+#include "engine/base/limits.h"
 #include "engine/grammar/effort.h"
 
 namespace sluice {

@@ -10,6 +10,7 @@
 #include <compiled_grammar_impl.h>
 #include <grammar_functor.h>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/grammar/grammar_rules.h"
 #include "engine/grammar/rule_set.h"
@@ -34,8 +35,6 @@ void PostponeRepeatInteriorBitsets(
 namespace sluice {
 namespace {
 
-// A matcher takes up to a byte for each pair of a rule and a state.
-constexpr int64_t kMaxRuleStatePairs = int64_t{1} << 28;
 // No UTF-8 has this byte, so no text matches a token that is given it.
 constexpr std::string_view kNoText = "\xFF";
 

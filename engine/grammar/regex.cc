@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "engine/grammar/regex_syntax.h"
 
@@ -9,8 +10,6 @@ namespace sluice {
 namespace {
 
 using Kind = RegexNode::Kind;
-
-constexpr size_t kMaxRegexTerms = 100'000;
 
 bool IsLookahead(const RegexNode& node) {
   return node.kind == Kind::kAhead || node.kind == Kind::kNotAhead;

@@ -12,8 +12,6 @@
 namespace sluice {
 namespace {
 
-constexpr size_t kMaxRuleBytes = 1 << 20;
-
 std::string Escaped(char32_t code) {
   if (code < 0x80 && absl::ascii_isalnum(code)) return {static_cast<char>(code)};
   return code <= 0xFFFF ? absl::StrFormat("\\u%04X", uint32_t{code})

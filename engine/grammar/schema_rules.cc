@@ -19,11 +19,6 @@ namespace {
 // Each counted entry of a list takes a rule. A higher maximum is taken to be this.
 constexpr int kMostCountedEntries = 1024;
 
-int CountCharacters(std::string_view utf8) {
-  return static_cast<int>(
-      std::ranges::count_if(utf8, [](char byte) { return !IsUtf8Continuation(byte); }));
-}
-
 // Makes a rule for each set of subschemas that some value must satisfy together. A queue in place
 // of recursion lets references nest as they like.
 class SchemaWriter {
@@ -113,7 +108,7 @@ class SchemaWriter {
       if (value->is_number()) return !effort_.Spend(number_steps) || !shape.numbers.Allow(*value);
       if (!value->is_string()) return false;
       const auto& text = value->get_ref<const std::string&>();
-      return !effort_.Spend(4 * std::ssize(text)) || !shape.length.Has(CountCharacters(text)) ||
+      return !effort_.Spend(4 * std::ssize(text)) || !shape.length.Has(CountUtf8Chars(text)) ||
              !texts.Accepts(text, effort_);
     });
     return values;

@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "engine/base/files.h"
 #include "engine/base/json.h"
+#include "engine/base/limits.h"
 #include "engine/base/log.h"
 #include "engine/hub/names.h"
 
@@ -16,7 +17,6 @@ constexpr int kMaxAttempts = 5;
 constexpr int kMaxRedirects = 10;
 constexpr double kFirstPauseSeconds = 0.25;
 constexpr int kMaxPauseSeconds = 60;
-constexpr size_t kLargestListing = 32 << 20;
 
 bool MayPass(int status) { return status == 408 || status == 429 || status / 100 == 5; }
 
@@ -149,10 +149,10 @@ absl::StatusOr<Listing> Client::List(const std::string& revision, Retries retrie
       .timeout = settings_.metadata_timeout,
       .on_body = [&](const HttpResponse& /*response*/, std::string_view piece) {
         text += piece;
-        return text.size() <= kLargestListing
+        return text.size() <= kMaxHubListingBytes
                    ? absl::OkStatus()
                    : absl::DataLossError(Message("the hub's list of files is over the limit of ",
-                                                 FormatBytes(kLargestListing)));
+                                                 FormatBytes(kMaxHubListingBytes)));
       }};
   const auto attempt = [&]() -> absl::Status {
     text.clear();

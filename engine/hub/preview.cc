@@ -14,15 +14,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kLargestConfig = 16 << 20;
 constexpr uint64_t kFirstHeaderBytes = 256 << 10;
 constexpr auto kRetries = Client::Retries::kBounded;
 
 absl::Status CopyWhole(Client& client, const RemoteFile& file, const fs::path& folder) {
-  if (file.size == 0 || file.size > kLargestConfig) {
+  if (file.size == 0 || file.size > kMaxHubConfigBytes) {
     return absl::DataLossError(Message(file.name, " has ", file.size,
                                        " bytes, but a configuration may have from 1 to ",
-                                       kLargestConfig));
+                                       kMaxHubConfigBytes));
   }
   ASSIGN_OR_RETURN(const std::string text, client.ReadRange(file, 0, file.size));
   return ReplaceFile(folder / file.name, text);

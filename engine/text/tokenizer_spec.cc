@@ -15,13 +15,6 @@
 namespace sluice {
 namespace {
 
-// Each step is a level of recursion when text is split.
-constexpr size_t kMaxPreTokenizerSteps = 64;
-// A text is compared with this many bytes of a name at each of its positions.
-constexpr size_t kMaxAddedTokenBytes = 1024;
-// What the post-processor puts around a text. Its pieces can repeat a list of any length.
-constexpr size_t kMaxFramingTokens = 256;
-
 absl::Status Unsupported(std::string_view what, std::string_view supported) {
   return absl::UnimplementedError(Message(what, " is not supported; supported: ", supported));
 }

@@ -99,6 +99,10 @@ size_t UnfinishedUtf8Suffix(std::string_view bytes) {
   return 0;
 }
 
+int CountUtf8Chars(std::string_view text) {
+  return static_cast<int>(std::ssize(text) - std::ranges::count_if(text, IsUtf8Continuation));
+}
+
 Utf8Char FirstChar(std::string_view text) { return DecodeChar(&text.front()); }
 
 Utf8Char LastChar(std::string_view text) {

@@ -22,6 +22,9 @@ size_t UnfinishedUtf8Suffix(std::string_view bytes);
 
 constexpr bool IsUtf8Continuation(char byte) { return (byte & 0xC0) == 0x80; }
 
+// Of valid UTF-8.
+int CountUtf8Chars(std::string_view text);
+
 struct Utf8Char {
   char32_t code = 0;
   size_t length = 0;  // In bytes.

@@ -27,9 +27,6 @@ namespace http = boost::beast::http;
 using boost::system::error_code;
 using Descriptor = asio::posix::basic_stream_descriptor<asio::io_context::executor_type>;
 
-// A request must arrive within the idle timeout, and one more second for each so many bytes of
-// body.
-constexpr size_t kMinBodyBytesPerSecond = 4 << 10;
 constexpr std::chrono::seconds kLinger{5};
 constexpr size_t kPieceBytes = 64 << 10;  // Of one read, and of the blocks that hold output.
 

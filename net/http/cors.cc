@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "engine/base/log.h"
 #include "engine/base/status.h"
+#include "engine/base/usage_error.h"
 
 namespace sluice {
 namespace {
@@ -58,8 +59,7 @@ std::string_view Without(std::string_view text, char first, char last) {
   return enclosed ? text.substr(1, text.size() - 2) : text;
 }
 
-// No item holds a comma or a quote, so a JSON list needs no parser. Nor would one do: the parser of
-// flags has already cut most such lists at their commas.
+// No item holds a comma or a quote, so a JSON list needs no parser.
 Words ItemsOf(const Words& values) {
   Words items;
   for (const std::string& value : values) {
@@ -73,9 +73,9 @@ Words ItemsOf(const Words& values) {
 absl::Status NormalizeOrigin(std::string& origin) {
   if (origin.ends_with('/')) origin.pop_back();
   if (origin != kAll && !IsOrigin(origin)) {
-    return InvalidArgument("--allowed-origins: \"", origin,
-                           "\" is not an origin. Give a scheme, a whole host name and any port, as "
-                           "in https://chat.example.com or http://localhost:3000, or * for all.");
+    return UsageError("--allowed-origins: \"", origin,
+                      "\" is not an origin. Give a scheme, a whole host name and any port, as "
+                      "in https://chat.example.com or http://localhost:3000, or * for all.");
   }
   absl::AsciiStrToLower(&origin);
   if ((origin.starts_with("http://") && origin.ends_with(":80")) ||
@@ -87,7 +87,7 @@ absl::Status NormalizeOrigin(std::string& origin) {
 
 absl::Status NormalizeNames(const char* flag, void (*fold_case)(std::string*), Words& names) {
   for (std::string& name : names) {
-    if (!IsName(name)) return InvalidArgument(flag, ": \"", name, "\" is not a name in HTTP.");
+    if (!IsName(name)) return UsageError(flag, ": \"", name, "\" is not a name in HTTP.");
     fold_case(&name);
   }
   return absl::OkStatus();

@@ -9,8 +9,6 @@
 
 namespace sluice {
 
-inline constexpr size_t kMaxHeaderLines = 1024;
-
 // Reads one HTTP/1.1 request as its bytes arrive, within the limits on its size.
 class RequestReader {
  public:

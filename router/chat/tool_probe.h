@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "engine/base/limits.h"
 #include "router/chat/chat_template.h"
 
 namespace sluice {

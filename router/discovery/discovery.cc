@@ -5,6 +5,7 @@
 
 #include "engine/base/files.h"
 #include "engine/base/log.h"
+#include "engine/base/usage_error.h"
 #include "router/discovery/address.h"
 #include "router/discovery/worker_file.h"
 #include "router/pool/options.h"
@@ -63,7 +64,7 @@ absl::StatusOr<std::unique_ptr<Discovery>> Discovery::Create(const DiscoveryOpti
                        ToMilliseconds(options.dns_interval)});
   }
   if (sources.empty()) {
-    return InvalidArgument(
+    return UsageError(
         "--workers is required (host:port,host:port,...), or --workers-file or --workers-dns");
   }
   return std::unique_ptr<Discovery>(new Discovery(std::move(sources)));

@@ -24,10 +24,6 @@ ScoredToken Finite(ScoredToken token) {
   return token;
 }
 
-int CountCharacters(std::string_view text) {
-  return static_cast<int>(std::ssize(text) - std::ranges::count_if(text, IsUtf8Continuation));
-}
-
 template <typename T>
 void MoveAppend(std::vector<T>& from, std::vector<T>& to) {
   std::ranges::move(from, std::back_inserter(to));
@@ -100,7 +96,7 @@ std::optional<Choice> ChoiceBuilder::FinishIfComplete() {
 
 void ChoiceBuilder::AddEcho(Choice& part) {
   part.text = prompt_.echo_text;
-  characters_ = CountCharacters(part.text);
+  characters_ = CountUtf8Chars(part.text);
   if (!request_.logprobs) return;
 
   prompt_scores_.insert(prompt_scores_.begin(), {.id = prompt_.ids.front()});
@@ -122,7 +118,7 @@ void ChoiceBuilder::AddEcho(Choice& part) {
                              .text_offset = offset});
     if (added) continue;
     const std::string_view covered = rest.substr(0, piece.size() - (extra_space ? 1 : 0));
-    offset += CountCharacters(covered);
+    offset += CountUtf8Chars(covered);
     rest.remove_prefix(covered.size());
   }
 }
@@ -145,7 +141,7 @@ void ChoiceBuilder::AddToken(ScoredToken token, Choice& part) {
 }
 
 void ChoiceBuilder::AddText(const std::string& piece, Choice& part) {
-  characters_ += CountCharacters(piece);
+  characters_ += CountUtf8Chars(piece);
   Show(completion_tokens() <= request_.min_tokens ? piece : stops_.Push(piece), part);
 }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/base/log.h"
 #include "engine/base/random_bits.h"
+#include "router/generation/guarded.h"
 
 namespace sluice {
 namespace {
@@ -22,13 +23,12 @@ std::string NewReplyId(Endpoint endpoint) {
 }
 
 absl::StatusOr<std::shared_ptr<const ValidRequest>> Prepare(const Generation::Parser& parse,
-                                                            const Validator& validator) try {
-  ASSIGN_OR_RETURN(GenerationRequest request, parse());
-  ASSIGN_OR_RETURN(ValidRequest valid, validator.Validate(std::move(request)));
-  return std::make_shared<const ValidRequest>(std::move(valid));
-} catch (const std::exception& error) {
-  // Only a fault of ours gets here, but it must not end the other requests' streams.
-  return absl::InternalError(Message("The router failed to read the request: ", error.what()));
+                                                            const Validator& validator) {
+  return Guarded([&]() -> absl::StatusOr<std::shared_ptr<const ValidRequest>> {
+    ASSIGN_OR_RETURN(GenerationRequest request, parse());
+    ASSIGN_OR_RETURN(ValidRequest valid, validator.Validate(std::move(request)));
+    return std::make_shared<const ValidRequest>(std::move(valid));
+  });
 }
 
 absl::Status OutOfTime() {

@@ -4,6 +4,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -13,10 +14,15 @@
 
 namespace sluice {
 
-template <typename Task>
-absl::Status Guarded(const Task& task) try {
-  task();
-  return absl::OkStatus();
+// The task's Status or StatusOr, or OK if it returns nothing.
+template <typename Task, typename Result = std::invoke_result_t<Task>>
+std::conditional_t<std::is_void_v<Result>, absl::Status, Result> Guarded(const Task& task) try {
+  if constexpr (std::is_void_v<Result>) {
+    task();
+    return absl::OkStatus();
+  } else {
+    return task();
+  }
 } catch (const std::exception& error) {
   return absl::InternalError(Message("The router failed to answer: ", error.what()));
 }

@@ -10,20 +10,6 @@
 
 namespace sluice {
 
-// A parsed value takes up to thirty times the bytes that spell it.
-inline constexpr size_t kMaxJsonValues = 1 << 22;
-
-// Each choice has a copy of these, so they are counted once for each.
-inline constexpr size_t kMaxPromptTokensOfChoices = 1 << 24;
-inline constexpr size_t kMaxLogitBiasEntriesOfChoices = 1 << 20;
-inline constexpr size_t kMaxStopBytesOfChoices = 1 << 20;
-inline constexpr size_t kMaxGrammarBytesOfChoices = 64 << 20;
-inline constexpr size_t kMaxEchoedLogprobs = 1 << 23;  // Alternatives included.
-
-// Of the tokenizing routes, whose replies can be many times as large as their requests.
-inline constexpr size_t kMaxSpelledTokens = 1 << 22;
-inline constexpr size_t kMaxDetokenizedBytes = 32 << 20;
-
 // "`field` holds `count` `unit`, but the limit is `limit`."
 absl::Status CheckCount(std::string_view field, size_t count, std::string_view unit, size_t limit);
 

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "router/generation/guarded.h"
 
@@ -46,9 +47,7 @@ void Service::RunOnTextThread(std::function<absl::Status()> task,
   }
   environment_.text_threads.Post(
       [this, task = std::move(task), on_failure = std::move(on_failure)] {
-        absl::Status status;
-        const absl::Status thrown = Guarded([&] { status = task(); });
-        status.Update(thrown);
+        const absl::Status status = Guarded(task);
         --text_tasks_;
         if (!status.ok()) on_failure(status);
       });

@@ -14,9 +14,6 @@
 
 namespace sluice {
 
-// Requests that generate nothing, such as those to tokenize, waiting or running.
-inline constexpr int kMaxTextTasks = 16'384;
-
 // What the HTTP routes and the gRPC service both call. Thread-safe, except where noted.
 class Service {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "engine/base/random_bits.h"
 #include "engine/base/status.h"
 #include "router/generation/conversation.h"

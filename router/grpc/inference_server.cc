@@ -30,8 +30,6 @@ using RawService =
                 Inference::WithRawCallbackMethod_ListModels<Inference::Service>>>>>>>;
 
 constexpr std::chrono::milliseconds kStopGrace{500};
-// On one connection, beyond --max-concurrent-requests, so that a client meets that limit's refusal.
-constexpr int kMaxFurtherGrpcCalls = 4096;
 
 // Not from deadline(), which overflows on the centuries that some clients send for "never".
 RequestContext RequestContextOf(const Context& call) {

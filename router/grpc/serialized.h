@@ -12,9 +12,6 @@
 
 namespace sluice {
 
-// At all depths, with a packed list as one. Two bytes can spell a message that takes a hundred.
-inline constexpr size_t kMaxGrpcFields = 1 << 20;
-
 absl::Status ParseRequest(const grpc::ByteBuffer& bytes, google::protobuf::Message& request);
 
 // An error if it is over the limit of a message.

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/limits.h"
 #include "engine/text/utf8.h"
 #include "router/generation/request_limits.h"
 #include "router/llama_cpp/prompts.h"

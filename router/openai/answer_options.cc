@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/json_members.h"
 #include "router/excerpt.h"
 #include "router/openai/unsupported.h"
 #include "router/tools/grammar_parts.h"
@@ -34,12 +35,6 @@ constexpr FormatField kTopLevel[] = {
     {"json_schema", FormatKind::kSchema},   {"grammar", FormatKind::kGbnf}};
 
 // The member `key`, or JSON's null.
-const Json& MemberOf(const Json& object, std::string_view key) {
-  static const Json kNull;
-  const Json* member = FindMember(object, key);
-  return member != nullptr ? *member : kNull;
-}
-
 absl::StatusOr<Grammar> ReadGrammar(const Json& value, const std::string& name, FormatKind kind) {
   if (kind == FormatKind::kAnyObject) {
     if (value != true) return WrongType(name, "true or false", value);
@@ -73,7 +68,7 @@ absl::Status AddFormat(const Json* value, std::string name, FormatKind kind, For
 
 absl::Status AddResponseFormat(const Json& format, Formats& formats) {
   if (!format.is_object()) return WrongType("response_format", "an object", format);
-  const Json& type = MemberOf(format, "type");
+  const Json& type = MemberOrNull(format, "type");
   if (format.empty() || type == "text") return absl::OkStatus();
   if (type != "json_object" && type != "json_schema") {
     return WrongType("response_format.type", R"("text", "json_object" or "json_schema")", type);
@@ -86,7 +81,7 @@ absl::Status AddResponseFormat(const Json& format, Formats& formats) {
     return absl::OkStatus();
   }
   const std::string name = "response_format.json_schema.schema";
-  const Json& schema = MemberOf(MemberOf(format, "json_schema"), "schema");
+  const Json& schema = MemberOrNull(MemberOrNull(format, "json_schema"), "schema");
   if (!schema.is_object()) return WrongType(name, "a JSON schema", schema);
   return AddFormat(&schema, name, FormatKind::kSchema, formats);
 }
@@ -111,15 +106,15 @@ absl::Status AddStructuredOutputs(const Json& outputs, Formats& formats) {
 }
 
 absl::Status AddToolName(const Json& tool, const std::string& field, ToolChoice& choice) {
-  const Json& name = MemberOf(MemberOf(tool, "function"), "name");
+  const Json& name = MemberOrNull(MemberOrNull(tool, "function"), "name");
   if (!choice.names) choice.names.emplace();
   return ReadValue(name, field + ".function.name", choice.names->emplace_back());
 }
 
 absl::Status ReadAllowedTools(const Json& allowed, ToolChoice& choice) {
   const std::string field = "tool_choice.allowed_tools";
-  const Json& mode = MemberOf(allowed, "mode");
-  const Json& tools = MemberOf(allowed, "tools");
+  const Json& mode = MemberOrNull(allowed, "mode");
+  const Json& tools = MemberOrNull(allowed, "tools");
   if (mode != "auto" && mode != "required") {
     return WrongType(field + ".mode", R"("auto" or "required")", mode);
   }
@@ -141,8 +136,8 @@ absl::Status ReadChoice(const Json& json, ToolChoice& choice) {
   if (!json.is_object()) {
     return WrongType("tool_choice", R"("auto", "none", "required" or an object)", json);
   }
-  const Json& type = MemberOf(json, "type");
-  if (type == "allowed_tools") return ReadAllowedTools(MemberOf(json, "allowed_tools"), choice);
+  const Json& type = MemberOrNull(json, "type");
+  if (type == "allowed_tools") return ReadAllowedTools(MemberOrNull(json, "allowed_tools"), choice);
   if (type != "function") {
     return WrongType("tool_choice.type", R"("function" or "allowed_tools")", type);
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/base/limits.h"
 #include "router/excerpt.h"
 #include "router/generation/request_limits.h"
 

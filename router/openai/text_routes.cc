@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/base/limits.h"
 #include "router/generation/request_limits.h"
 #include "router/llama_cpp/prompts.h"
 #include "router/llama_cpp/text_routes.h"

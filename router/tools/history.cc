@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
+#include "engine/base/json_members.h"
 #include "engine/base/status.h"
 #include "router/excerpt.h"
 #include "router/tools/call_id.h"
@@ -17,11 +18,6 @@ namespace {
 
 // Model makers' own names for the role "tool".
 constexpr std::string_view kToolRoles[] = {"ipython", "tool_results", "observation"};
-
-std::string StringAt(const Json& object, std::string_view key) {
-  const Json* member = FindMember(object, key);
-  return member != nullptr && member->is_string() ? member->get<std::string>() : "";
-}
 
 std::span<Json> ItemsOf(Json& list) {
   return list.is_array() ? std::span(list.get_ref<Json::array_t&>()) : std::span<Json>();
@@ -34,7 +30,7 @@ std::span<Json> CallsOf(Json& message) {
 // The error starts with the rest of the field's path. `known` saves searching the template again.
 absl::Status FitRole(const ChatTemplate& chat_template,
                      absl::flat_hash_map<std::string, bool>& known, Json& message) {
-  const std::string role = StringAt(message, "role");
+  const std::string role(TextOf(message, "role"));
   if (role == "function" || FindMember(message, "function_call") != nullptr) {
     return InvalidArgument(role == "function" ? ".role \"function\"" : ".function_call",
                            " is not supported. Use tool_calls and the role \"tool\".");
@@ -52,7 +48,7 @@ absl::Status FitRole(const ChatTemplate& chat_template,
 }
 
 void ShortenId(const char* key, Json& object) {
-  const std::string id = StringAt(object, key);
+  const std::string id(TextOf(object, key));
   const bool fits = id.size() == kCallIdLength && std::ranges::all_of(id, absl::ascii_isalnum);
   if (!id.empty() && !fits) object[key] = CallId(StableHash(id));
 }
@@ -93,11 +89,11 @@ void AppendSingleCalls(Json turn, std::span<Json> results, Json& messages) {
   Json calls = std::move(turn["tool_calls"]);
   absl::flat_hash_map<std::string, size_t> places;
   for (size_t i = 0; i < calls.size(); ++i) {
-    if (const std::string id = StringAt(calls[i], "id"); !id.empty()) places.emplace(id, i);
+    if (const std::string id(TextOf(calls[i], "id")); !id.empty()) places.emplace(id, i);
   }
   std::vector<Json::array_t> results_of(calls.size());
   for (size_t i = 0; i < results.size(); ++i) {
-    const auto place = places.find(StringAt(results[i], "tool_call_id"));
+    const auto place = places.find(std::string(TextOf(results[i], "tool_call_id")));
     const size_t call = place != places.end() ? place->second : std::min(i, calls.size() - 1);
     results_of[call].push_back(std::move(results[i]));
   }
@@ -129,7 +125,7 @@ absl::Status FitToTemplate(const ChatTemplate& chat_template, ChatInput& chat) {
 bool SplitParallelCalls(Json& messages) {
   const auto is_parallel = [](Json& message) { return CallsOf(message).size() > 1; };
   const auto is_result = [](const Json& message) {
-    const std::string role = StringAt(message, "role");
+    const std::string role(TextOf(message, "role"));
     return role == "tool" || std::ranges::count(kToolRoles, role) > 0;
   };
   const std::span<Json> given = ItemsOf(messages);

@@ -43,6 +43,17 @@ TEST(MachineTest, CpuQuotaRoundsDownButNotToZero) {
   }
 }
 
+TEST(MachineTest, ThreadsAreTheSmallerOfAffinityAndQuota) {
+  const auto under = [](const char* limit) {
+    return UsableCores(
+        FakeRoot({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", limit}}).path());
+  };
+  const int unlimited = under("max 100000\n");
+  EXPECT_EQ(under("150000 100000\n"), 1);
+  EXPECT_EQ(under("250000 100000\n"), std::min(unlimited, 2));
+  EXPECT_EQ(under("999900000 100000\n"), unlimited);
+}
+
 TEST(MachineTest, AnAncestorsQuotaBindsToo) {
   const FakeRoot root = {{"proc/self/cgroup", "0::/pod/app\n"},
                          {"sys/fs/cgroup/pod/cpu.max", "300000 100000\n"},

@@ -5,6 +5,7 @@ import shutil
 
 import grpc
 import pytest
+from answers import published
 from programs import CHAT, COMPLETIONS, FREE_PORTS, ROOT, refusal, start_serve, user
 from scripted_worker import says
 from stubs import inference as pb
@@ -14,6 +15,7 @@ FIXTURES = ROOT / "tests/fixtures/sentencepiece"
 TOKENIZER = (FIXTURES / "words.json").read_bytes()
 VOCAB = json.loads(TOKENIZER)["model"]["vocab"]
 DIALOGS = json.loads((FIXTURES / "expected.json").read_bytes())["trained"]["dialogs"]
+LLAMA_PROMPTS = json.loads((FIXTURES.parent / "chat/llama_prompts.json").read_bytes())["ids"]
 BOS = VOCAB["<s>"]
 DODO = [VOCAB[f"<0x{byte:02X}>"] for byte in "🦤".encode()]
 ANSWER = [VOCAB["▁a"], VOCAB["▁"], *DODO, VOCAB["▁a"]]
@@ -131,3 +133,16 @@ def test_a_cut_tokenizer_model_is_named(tmp_path):
     folder = llama_folder(tmp_path / "cut")
     (folder / "tokenizer.model").write_bytes((FIXTURES / "tokenizer.model").read_bytes()[:5000])
     assert "tokenizer.model: not a whole" in refusal("serve", folder, *DUMMY, *FREE_PORTS)
+
+
+@pytest.mark.parametrize("name", LLAMA_PROMPTS)
+def test_a_llama_chat_has_the_ids_that_transformers_gives(new_worker, route, name):
+    text = worker_pb.TextAssets(
+        tokenizer_json=(FIXTURES.parent / "tokenizers/llama3_style.json").read_bytes(),
+        tokenizer_config_json=b'{"bos_token": "<|begin_of_text|>"}',
+        chat_template=published(name).encode(),
+    )
+    worker = new_worker(text=text, vocab_size=1000, max_model_len=1000)
+    reply = route([worker]).chat(messages=user("ping"))
+    assert list(worker.requests[0].prompt_ids) == LLAMA_PROMPTS[name]
+    assert reply["usage"]["prompt_tokens"] == len(LLAMA_PROMPTS[name])

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "engine/base/limits.h"
 #include "net/acceptor.h"
 #include "net/http/request_reader.h"
 #include "net/slow_readers.h"

@@ -262,6 +262,7 @@ class ImpatientServer : public ::testing::Test, public HttpHandler {
 
   void Handle(HttpRequest request, std::shared_ptr<HttpResponder> responder) override {
     if (request.path == "/throw") throw std::bad_alloc();
+    if (request.path == "/flood") return Flood(std::stoull(request.body), *responder);
     timer_.Start(3 * kIdleTimeout, [responder] { responder->Send({.body = "late"}); });
   }
 
@@ -275,10 +276,29 @@ class ImpatientServer : public ::testing::Test, public HttpHandler {
   std::string Exchange(const std::string& sent) const { return Client(port()).Send(sent).Read(); }
 
  private:
+  // Nothing leaves until this task of the loop ends, so all is unsent at the last write.
+  static void Flood(size_t bytes, HttpResponder& responder) {
+    responder.StartStream({});
+    responder.Write(std::string(bytes, 'x'));
+    responder.Write("last");
+    responder.End();
+  }
+
   EventLoop loop_{1};
   Timer timer_{loop_};
   std::unique_ptr<HttpServer> server_;
 };
+
+TEST_F(ImpatientServer, CutsAStreamOnlyPastTheLimitOfUnsentBytes) {
+  const std::string head = "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n";
+  const auto start_of_flood = [&](size_t unsent) {
+    Client client(port());
+    client.Send(Message("PUT /flood HTTP/1.0\r\nContent-Length: 8\r\n\r\n", unsent - head.size()));
+    return client.Read(head.size() + 1);
+  };
+  EXPECT_EQ(start_of_flood(size_t{64} << 20), head + "x");
+  EXPECT_EQ(start_of_flood((size_t{64} << 20) + 1), "");
+}
 
 TEST_F(ImpatientServer, ClosesOnClientsThatFallSilent) {
   EXPECT_EQ(Exchange(""), "");

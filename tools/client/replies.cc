@@ -8,17 +8,6 @@
 
 namespace sluice {
 
-const Json& MemberOrNull(const Json& object, std::string_view key) {
-  static const Json kNull;
-  const Json* member = FindMember(object, key);
-  return member == nullptr ? kNull : *member;
-}
-
-std::string_view TextOf(const Json& object, std::string_view key) {
-  const Json& value = MemberOrNull(object, key);
-  return value.is_string() ? std::string_view(value.get_ref<const std::string&>()) : "";
-}
-
 std::optional<int64_t> CountOf(const Json& value) {
   if (!value.is_number_unsigned()) return std::nullopt;
   return std::min<uint64_t>(value.get<uint64_t>(), std::numeric_limits<int32_t>::max());

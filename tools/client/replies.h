@@ -7,17 +7,11 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "engine/base/json.h"
+#include "engine/base/json_members.h"
 #include "tools/client/sse.h"
 #include "tools/client/token_counts.h"
 
 namespace sluice {
-
-// JSON null if absent, so that look-ups can be chained.
-const Json& MemberOrNull(const Json& object, std::string_view key);
-
-// Empty unless the member is a string.
-std::string_view TextOf(const Json& object, std::string_view key);
 
 // Empty unless `value` is a whole number of 0 or more.
 std::optional<int64_t> CountOf(const Json& value);
