@@ -26,6 +26,8 @@ using boost::system::error_code;
 
 constexpr uint64_t kSpareFiles = 1024;
 constexpr int kAcceptsPerTurn = 64;
+// The kernel would take megabytes, and then a slow reader would seem to take nothing for minutes.
+constexpr int kUnsentInKernel = 128 << 10;
 constexpr std::chrono::milliseconds kPauseWithoutFiles{100};
 constexpr std::chrono::seconds kQuietAfterWarning{10};
 
@@ -117,6 +119,7 @@ class AsioAcceptor : public Acceptor {
       }
       const int on = 1;
       setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+      setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsentInKernel, sizeof(kUnsentInKernel));
       // A new file gets the lowest free number, so this counts the connections of all ports.
       const bool surplus = socket >= limit_;
       adopt_(socket, surplus);

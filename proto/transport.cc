@@ -14,6 +14,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <mutex>
@@ -181,7 +182,8 @@ absl::StatusOr<GrpcServer> StartGrpcServerWithoutPort(grpc::Service& service,
   return result;
 }
 
-std::shared_ptr<grpc::Channel> OpenGrpcChannel(const std::string& address, const Tls& tls) {
+std::shared_ptr<grpc::Channel> OpenGrpcChannel(const std::string& address, const Tls& tls,
+                                               std::chrono::milliseconds patience) {
   ConfigureLibraries();
   grpc::ChannelArguments arguments;
   if (!tls.name.empty()) arguments.SetSslTargetNameOverride(tls.name);
@@ -194,6 +196,7 @@ std::shared_ptr<grpc::Channel> OpenGrpcChannel(const std::string& address, const
   // By default a name whose worker came back elsewhere is looked up only every 30 s.
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, std::max<int>(kKeepaliveMs, patience.count()));
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   return grpc::CreateCustomChannel(address, ChannelCredentials(tls), arguments);
 }

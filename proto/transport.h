@@ -51,7 +51,9 @@ absl::StatusOr<GrpcServer> StartGrpcServerWithoutPort(grpc::Service& service,
                                                       const GrpcServerOptions& options);
 
 // A channel with its own connection, which ignores proxy variables and reconnects within a second.
-std::shared_ptr<grpc::Channel> OpenGrpcChannel(const std::string& address, const Tls& tls = {});
+// It gives up on a peer that answers no ping for 20 s, or for `patience` if that is longer.
+std::shared_ptr<grpc::Channel> OpenGrpcChannel(const std::string& address, const Tls& tls = {},
+                                               std::chrono::milliseconds patience = {});
 
 // To the hard limit: each connection takes one, and the usual soft limit is 1,024.
 void RaiseDescriptorLimit();

@@ -92,7 +92,9 @@ struct Router::Parts {
         pool(
             loop, text_threads, options.pool,
             [this](const std::string& address) {
-              return NewGrpcWorkerClient(OpenGrpcChannel(address, settings.worker_tls), loop);
+              const auto patience = ToMilliseconds(options.pool.worker_timeout);
+              return NewGrpcWorkerClient(OpenGrpcChannel(address, settings.worker_tls, patience),
+                                         loop);
             },
             settings.chat_template,
             [this](bool ready) {

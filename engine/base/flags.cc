@@ -90,8 +90,8 @@ void AddFlag(CLI::App& app, const Flag& flag, const std::vector<std::string>& al
     if constexpr (std::is_same_v<T, bool>) {
       return app.add_flag(flag.name, *target, flag.help);
     } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
-      // The translator repeats the flag for each value. With extra ones, CLI11 would split "[a,b]".
-      return app.add_option(flag.name, *target, flag.help)->allow_extra_args(false);
+      // CLI11 splits "[a,b]" only where it allows extra values, so a key or a stop stays whole.
+      return app.add_option(flag.name, *target, flag.help)->allow_extra_args(!flag.one_value_each);
     } else {
       CLI::Option* option = app.add_option(flag.name, *target, flag.help)->capture_default_str();
       return flag.name.starts_with('-') ? option->take_last() : option;

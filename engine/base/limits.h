@@ -52,9 +52,9 @@ inline constexpr size_t kMaxResponseFieldBytes = 4096;  // A stream goes through
 inline constexpr std::chrono::seconds kLongestTimeout{7 * 24 * 3600};
 // Each choice has a copy of these, so they are counted once for each.
 inline constexpr size_t kMaxPromptTokensOfChoices = 1 << 24;
-inline constexpr size_t kMaxLogitBiasEntriesOfChoices = 1 << 20;
-inline constexpr size_t kMaxStopBytesOfChoices = 1 << 20;
-inline constexpr size_t kMaxGrammarBytesOfChoices = 64 << 20;
+inline constexpr size_t kMaxLogitBiasEntriesOfChoices = 1 << 22;
+inline constexpr size_t kMaxStopBytesOfChoices = 2 << 20;
+inline constexpr size_t kMaxGrammarBytesOfChoices = 256 << 20;
 inline constexpr size_t kMaxEchoedLogprobs = 1 << 23;  // Alternatives included.
 // Of the tokenizing routes, whose replies can be many times as large as their requests.
 inline constexpr size_t kMaxSpelledTokens = 1 << 22;

@@ -10,11 +10,14 @@
 #include "engine/base/log.h"
 #include "engine/base/random_bits.h"
 #include "router/generation/guarded.h"
+#include "router/generation/request_limits.h"
 
 namespace sluice {
 namespace {
 
 using Seconds = std::chrono::duration<double>;
+
+constexpr size_t kBytesStartedAtOnce = 256 << 10;
 
 std::string NewReplyId(Endpoint endpoint) {
   return absl::StrCat(endpoint == Endpoint::kChat ? "chatcmpl-" : "cmpl-",
@@ -47,6 +50,7 @@ Generation::Generation(const Environment& environment, Protocol protocol, Endpoi
       parse_(std::make_shared<const Parser>(std::move(parse))),
       sink_(std::move(sink)),
       deadline_(environment.loop),
+      next_choices_(environment.loop),
       header_{.id = NewReplyId(endpoint), .created = std::time(nullptr)},
       shared_{environment.loop, environment.pool, environment.metrics, std::move(context)} {
   if (shared_.context.id.empty()) shared_.context.id = header_.id;
@@ -78,14 +82,27 @@ void Generation::Validate(const RetryRecord& record) {
 
 void Generation::Run(std::shared_ptr<const ValidRequest> request, const RetryRecord& record) {
   validating_ = false;
+  next_choices_.Cancel();
   sequences_.clear();
   header_.request = std::move(request);
   unfinished_ = header_.request->choice_count();
   if (!header_.request->stream) choices_.assign(unfinished_, {});
+  StartChoices(record);
+}
+
+// Heavy ones are spread over several tasks, so that other requests' streams go on between them.
+void Generation::StartChoices(const RetryRecord& record) {
+  const auto alive = shared_from_this();
+  const ValidRequest& request = *header_.request;
   SequenceRun::Owner& owner = *this;
-  for (int index = 0; index < unfinished_ && !ended() && !validating_; ++index) {
-    sequences_.push_back(
-        std::make_unique<SequenceRun>(owner, shared_, *header_.request, index, record));
+  size_t bytes = 0;
+  while (std::ssize(sequences_) < request.choice_count() && !ended() && !validating_) {
+    if (bytes >= kBytesStartedAtOnce) {
+      return next_choices_.Start({}, [this, record] { StartChoices(record); });
+    }
+    const int index = static_cast<int>(sequences_.size());
+    bytes += BytesOfChoice(request, index);
+    sequences_.push_back(std::make_unique<SequenceRun>(owner, shared_, request, index, record));
     sequences_.back()->Dispatch();
   }
 }
@@ -165,6 +182,7 @@ void Generation::Succeed() {
 std::shared_ptr<ReplySink> Generation::End(const absl::Status& status) {
   const Clock::time_point now = Clock::now();
   deadline_.Cancel();
+  next_choices_.Cancel();
   for (const auto& sequence : sequences_) sequence->Abort();
   environment_.metrics.RequestEnded(protocol_, endpoint_, status, now - arrival_);
   Log(status, now);

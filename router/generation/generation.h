@@ -54,6 +54,7 @@ class Generation : public std::enable_shared_from_this<Generation>, private Sequ
 
   void Validate(const RetryRecord& record);
   void Run(std::shared_ptr<const ValidRequest> request, const RetryRecord& record);
+  void StartChoices(const RetryRecord& record);
   void OnPart(Choice part, const ServedModel& served_by) override;
   bool TryOtherRevision(RetryRecord record) override;
   bool AwaitTurn(SequenceRun& run) override;
@@ -71,6 +72,7 @@ class Generation : public std::enable_shared_from_this<Generation>, private Sequ
   std::shared_ptr<const Parser> parse_;
   std::shared_ptr<ReplySink> sink_;
   Timer deadline_;
+  Timer next_choices_;
 
   ReplyHeader header_;
   SequenceRun::Shared shared_;

@@ -46,7 +46,7 @@ absl::Status CheckTotal(std::string_view field, size_t total, std::string_view u
   if (total <= limit) return absl::OkStatus();
   return InvalidArgument(field, " comes to ", total, " ", unit,
                          " when counted for each choice, but the limit is ", limit,
-                         ". Ask for fewer choices in one request.");
+                         ". Send fewer prompts at once, or lower n.");
 }
 
 }  // namespace
@@ -84,6 +84,12 @@ absl::Status CheckSizes(const GenerationRequest& request) {
   RETURN_IF_ERROR(
       CheckCount("logit_bias", request.logit_bias.size(), "entries", kMaxLogitBiasEntries));
   return CheckCount("cache_salt", request.cache_salt.size(), "bytes", kMaxSaltBytes);
+}
+
+size_t BytesOfChoice(const ValidRequest& request, int index) {
+  return request.prompts[index / request.n].ids.size() * sizeof(TokenId) +
+         request.sampling.logit_bias.size() * (sizeof(TokenId) + sizeof(float)) +
+         BytesOf(request.stop) + (request.answer.grammar ? BytesOf(*request.answer.grammar) : 0);
 }
 
 absl::Status CheckSizesOfChoices(const ValidRequest& request) {

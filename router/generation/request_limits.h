@@ -21,6 +21,9 @@ size_t CountJsonValues(std::string_view json);
 // What can be told before any text is tokenized.
 absl::Status CheckSizes(const GenerationRequest& request);
 
+// About how much of the request is copied for one choice.
+size_t BytesOfChoice(const ValidRequest& request, int index);
+
 absl::Status CheckSizesOfChoices(const ValidRequest& request);
 
 }  // namespace sluice

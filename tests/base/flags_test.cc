@@ -85,12 +85,10 @@ TEST(FlagsTest, ValuesSurviveTheTripToAnotherProcess) {
   }
 }
 
-TEST(FlagsTest, AListIsSeveralWordsAndBracketsAreText) {
+TEST(FlagsTest, AListIsSeveralWordsOrOneInBrackets) {
   Settings settings;
-  EXPECT_EQ(Parse(settings, {"--name", "a", "b", "--name", "[c,d]", "--name=[]", "--fast"}), "");
-  EXPECT_THAT(settings.names, ::testing::ElementsAre("a", "b", "[c,d]", "[]"));
-  EXPECT_EQ(ParseConfig(settings, "name: ['[a,b]', c]"), "");
-  EXPECT_THAT(settings.names, ::testing::ElementsAre("[a,b]", "c"));
+  EXPECT_EQ(Parse(settings, {"--name", "a", "b", "--name", "[c,d]"}), "");
+  EXPECT_THAT(settings.names, ::testing::ElementsAre("a", "b", "c", "d"));
 }
 
 TEST(FlagsTest, AKeyAfterADotOrInAMapMakesAnObject) {

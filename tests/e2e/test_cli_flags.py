@@ -164,9 +164,9 @@ def test_flags_that_cannot_work_exit_with_2_so_that_nothing_restarts_them(tiny_m
     assert result.returncode == 2 and said in result.stderr
 
 
-def test_brackets_in_a_name_are_part_of_it(serve, tiny_model):
+def test_a_list_may_be_one_word_in_brackets(serve, tiny_model):
     server = serve(tiny_model, "--served-model-name=[a,b]")
-    assert [model["id"] for model in server.get("/v1/models").json["data"]] == ["[a,b]"]
+    assert [model["id"] for model in server.get("/v1/models").json["data"]] == ["a", "b"]
 
 
 def manual_rows():

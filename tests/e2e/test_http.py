@@ -239,5 +239,5 @@ def test_a_port_in_use_is_named(worker, flag):
 @pytest.mark.parametrize("flags", [[], ["--workers", "localhost"], ["--workers", "localhost:http"]])
 def test_bad_worker_lists_are_named(flags):
     done = run("sluice-router", *FREE_PORTS, *flags)
-    assert done.returncode == 1
+    assert done.returncode == (1 if flags else 2)
     assert "--workers" in done.stderr

@@ -5,6 +5,7 @@ import json
 import socket
 import struct
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import grpc
 import pytest
@@ -92,7 +93,30 @@ def test_choices_of_a_request(capped):
     reply = capped.post(COMPLETION, prompt=["a"] * 9, n=114)
     assert "1024 choices" in reply.error["message"]
     reply = capped.post(COMPLETIONS, prompt=["a"] * 8, n=128, logit_bias=biases(262_144))
-    assert reply.error["param"] == "logit_bias" and "1048576" in reply.error["message"]
+    assert reply.error["param"] == "logit_bias" and "4194304" in reply.error["message"]
+
+
+def test_heavy_choices_all_start(capped):
+    """Each is started in a task of its own."""
+    reply = capped.complete(prompt=["a", "b"], n=3, logit_bias=biases(40_000))
+    assert [(c["index"], c["text"]) for c in reply["choices"]] == [(i, "ok") for i in range(6)]
+
+
+def test_little_of_a_reply_waits_in_the_kernel(capped):
+    """Else the router would not see a slow reader's progress, and cut it as one that is stuck."""
+
+    def in_kernel():
+        ends = f":{port:04X} 0100007F:{reader.getsockname()[1]:04X} "
+        [row] = [row for row in Path("/proc/net/tcp").read_text().splitlines() if ends in row]
+        return int(row.split()[4].split(":")[0], 16)
+
+    port = int(capped.http_address.rsplit(":", 1)[1])
+    with closing(capped.send("POST", "/detokenize", {"tokens": [LONG_TOKEN] * 16_000})) as sent:
+        reader = sent.sock
+        wait_until(in_kernel, "the reply has filled the reader's buffer")
+        for _ in range(20):  # The router's loop has had as many turns to write.
+            capped.get("/livez")
+        assert in_kernel() < MIB // 2
 
 
 def test_messages(capped):

@@ -79,7 +79,7 @@ void Walk(const Grammar& grammar, const CompiledGrammar& compiled, std::minstd_r
     SLUICE_CHECK(may_end.ok());
     if (*may_end) CheckAnswer(grammar, text);
     std::vector<TokenId> options;
-    for (const TokenId closer : {'}', ']', '"'}) {
+    for (const unsigned char closer : {'}', ']', '"'}) {
       if (count >= kFreeTokens && options.empty() && allowed(closer)) options.push_back(closer);
     }
     if (options.empty()) {

@@ -218,6 +218,7 @@ bool Route(char route, std::string_view body, const std::shared_ptr<StrictClient
 
 std::vector<std::string> Seeds() {
   return {
+      // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): long seeds go on over lines.
       R"(c{"model":"m","messages":[{"role":"user","content":"é"}],"stream":true,"n":2,"seed":-1,)"
       R"("stream_options":{"include_usage":true},"logprobs":true,"top_logprobs":2,"stop":["\"}"]})",
       R"(c{"messages":[{"role":"developer","content":[{"type":"text","text":"a"}]},{"role":)"

@@ -156,7 +156,7 @@ TEST(Router, ClosesATlsHandshakeThatStalls) {
       "openssl req -x509 -noenc -subj /CN=a -newkey ec -pkeyopt ec_paramgen_curve:P-256 -keyout - "
       "2>/dev/null >'" +
       pem + "'";
-  ASSERT_EQ(std::system(command.c_str()), 0);
+  ASSERT_EQ(std::system(command.c_str()), 0);  // NOLINT(bugprone-command-processor)
   ASSERT_OK_AND_ASSIGN(
       const auto router,
       Router::Start({.port = 0, .grpc_port = 0, .tls = {pem}, .idle_timeout = milliseconds(200)}));
@@ -185,22 +185,21 @@ TEST(Validator, CountsWhatEachChoiceTakesToItsWorker) {
     const auto biases = [](size_t count) {
       return GenerationRequest{.logit_bias = std::vector<std::pair<TokenId, float>>(count)};
     };
-    const auto rules = [](size_t bytes) {
-      std::string gbnf = "root ::= \"a\"";
-      gbnf.resize(bytes, ' ');
-      return GenerationRequest{
-          .answer = {.format = OutputFormat{"grammar", grammar_parts::Gbnf(gbnf)}}};
+    const auto labels = [](size_t bytes) {
+      const Grammar one = {.kind = Grammar::Kind::kOneOf,
+                           .parts = {grammar_parts::Text(std::string(bytes, 'a'))}};
+      return GenerationRequest{.answer = {.format = OutputFormat{"guided_choice", one}}};
     };
     ASSERT_OK(check({}, 1, 131'072));
     EXPECT_THAT(check({}, 1, 131'073), FailsWith("the limit is 16777216"));
     ASSERT_OK(check({.echo = true, .logprobs = 15}, 8, 512));
     EXPECT_THAT(check({.echo = true, .logprobs = 15}, 8, 513), FailsWith("the limit is 8388608"));
-    ASSERT_OK(check(biases(1024), 8, 1));
-    EXPECT_THAT(check(biases(1025), 8, 1), FailsWith("the limit is 1048576"));
-    ASSERT_OK(check({.stop = {std::string(1024, 'x')}}, 8, 1));
-    EXPECT_THAT(check({.stop = {std::string(1025, 'x')}}, 8, 1), FailsWith("the limit is 1048576"));
-    ASSERT_OK(check(rules(65'536), 8, 1));
-    EXPECT_THAT(check(rules(65'537), 8, 1), FailsWith("the limit is 67108864"));
+    ASSERT_OK(check(biases(4096), 8, 1));
+    EXPECT_THAT(check(biases(4097), 8, 1), FailsWith("the limit is 4194304"));
+    ASSERT_OK(check({.stop = {std::string(2048, 'x')}}, 8, 1));
+    EXPECT_THAT(check({.stop = {std::string(2049, 'x')}}, 8, 1), FailsWith("the limit is 2097152"));
+    ASSERT_OK(check(labels(262'144 - 64), 8, 1));
+    EXPECT_THAT(check(labels(262'145 - 64), 8, 1), FailsWith("the limit is 268435456"));
   });
 }
 

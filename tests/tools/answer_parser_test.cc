@@ -218,7 +218,8 @@ void ExpectLongRunKept(CallForm form, const std::string& start, const std::strin
     kept.append(part.reasoning).append(part.text);
     for (const ToolCall& call : part.calls) kept += call.arguments;
   };
-  for (const char byte : start + run + end) add(parser.Push({&byte, 1}));
+  const std::string output = start + run + end;
+  for (const char byte : output) add(parser.Push({&byte, 1}));
   add(parser.Flush());
   EXPECT_TRUE(absl::StrContains(kept, run)) << start << filler;
 }

@@ -39,8 +39,10 @@ size_t Hash(const Value& value) {
   if (value.is_integral()) return Mix(0, value.integer());
   if (value.is_number()) return HashOfFloat(value.number());
   size_t hash = Mix(2, value.kind());
-  if (value.is_string())
-    return Mix(hash, absl::string_view(value.bytes().data(), value.text().size()));
+  if (value.is_string()) {
+    const std::string_view bytes = value.bytes();
+    return Mix(hash, absl::string_view(bytes.data(), bytes.size()));
+  }
   if (value.is_object()) return Mix(hash, &value.object());
   if (value.has_items()) {
     for (const Value& item : value.items()) hash = Mix(hash, Hash(item));
