@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "engine/base/field_checks.h"
 #include "engine/base/limits.h"
 #include "engine/base/random_bits.h"
 #include "engine/base/status.h"
@@ -103,11 +104,6 @@ class EmbeddedModel final : public Model {
   const std::shared_ptr<const Tokenizer> tokenizer_;
   Engine engine_;
 };
-
-absl::Status CheckRange(const char* name, std::optional<int> value, int least, int most) {
-  if (!value || (*value >= least && *value <= most)) return absl::OkStatus();
-  return InvalidArgument(name, " must be from ", least, " to ", most, ", but is ", *value, ".");
-}
 
 absl::StatusOr<EngineOptions> ToEngineOptions(const ModelOptions& options) {
   RETURN_IF_ERROR(CheckRange("tensor_parallel_size", options.tensor_parallel_size, 1, kMostRanks));

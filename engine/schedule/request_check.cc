@@ -1,20 +1,11 @@
 #include "engine/schedule/request_check.h"
 
+#include "engine/base/field_checks.h"
 #include "engine/base/limits.h"
 #include "engine/base/status.h"
 
 namespace sluice {
 namespace {
-
-absl::Status CheckIds(const char* field, const std::vector<TokenId>& ids, int vocab_size) {
-  for (const TokenId id : ids) RETURN_IF_ERROR(ValidateTokenId(field, id, vocab_size));
-  return absl::OkStatus();
-}
-
-absl::Status CheckLogprobs(const char* field, std::optional<int> count) {
-  if (!count || (*count >= 0 && *count <= kMaxTopLogprobs)) return absl::OkStatus();
-  return InvalidArgument(field, " must be from 0 to ", kMaxTopLogprobs, ", but is ", *count, ".");
-}
 
 absl::Status CheckSize(const char* field, size_t size, const char* unit, size_t limit) {
   if (size <= limit) return absl::OkStatus();
@@ -41,8 +32,8 @@ absl::Status CheckRequest(const Request& request, int vocab_size, int max_model_
   RETURN_IF_ERROR(CheckIds("prompt", request.prompt, vocab_size));
   RETURN_IF_ERROR(CheckIds("output_ids", request.output, vocab_size));
   RETURN_IF_ERROR(CheckIds("stop_token_ids", request.stop_ids, vocab_size));
-  RETURN_IF_ERROR(CheckLogprobs("logprobs", request.logprobs));
-  RETURN_IF_ERROR(CheckLogprobs("prompt_logprobs", request.prompt_logprobs));
+  RETURN_IF_ERROR(CheckRange("logprobs", request.logprobs, 0, kMaxTopLogprobs));
+  RETURN_IF_ERROR(CheckRange("prompt_logprobs", request.prompt_logprobs, 0, kMaxTopLogprobs));
   return ValidateSamplingParams(request.sampling, vocab_size);
 }
 

@@ -1,6 +1,7 @@
 #include "router/generation/conversation.h"
 
 #include "absl/strings/match.h"
+#include "engine/base/json_members.h"
 #include "engine/base/limits.h"
 #include "engine/base/status.h"
 #include "router/generation/request_limits.h"
@@ -27,13 +28,8 @@ absl::StatusOr<MarkedText> Render(const ChatTemplate& chat_template, ChatInput& 
 size_t CountValuesOfArguments(const Json& messages) {
   size_t values = 0;
   for (const Json& message : messages) {
-    const Json* calls = FindMember(message, "tool_calls");
-    if (calls == nullptr) continue;
-    for (const Json& call : *calls) {
-      const Json* function = FindMember(call, "function");
-      const Json* arguments = function != nullptr ? FindMember(*function, "arguments") : nullptr;
-      if (arguments == nullptr || !arguments->is_string()) continue;
-      values += CountJsonValues(arguments->get_ref<const std::string&>());
+    for (const Json& call : MemberOrNull(message, "tool_calls")) {
+      values += CountJsonValues(TextOf(MemberOrNull(call, "function"), "arguments"));
     }
   }
   return values;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "engine/base/field_checks.h"
 #include "engine/base/limits.h"
 #include "engine/base/status.h"
 
@@ -54,11 +55,6 @@ absl::Status CheckTotal(std::string_view field, size_t total, std::string_view u
 absl::Status CheckCount(std::string_view field, size_t count, std::string_view unit, size_t limit) {
   if (count <= limit) return absl::OkStatus();
   return InvalidArgument(field, " holds ", count, " ", unit, ", but the limit is ", limit, ".");
-}
-
-absl::Status CheckRange(std::string_view field, int value, int lowest, int highest) {
-  if (value >= lowest && value <= highest) return absl::OkStatus();
-  return InvalidArgument(field, " must be from ", lowest, " to ", highest, ", but is ", value, ".");
 }
 
 // One value, and one more after each comma and in each container that has any.

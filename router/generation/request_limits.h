@@ -13,8 +13,6 @@ namespace sluice {
 // "`field` holds `count` `unit`, but the limit is `limit`."
 absl::Status CheckCount(std::string_view field, size_t count, std::string_view unit, size_t limit);
 
-absl::Status CheckRange(std::string_view field, int value, int lowest, int highest);
-
 // Without parsing it. Exact for valid JSON.
 size_t CountJsonValues(std::string_view json);
 

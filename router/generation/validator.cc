@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/base/field_checks.h"
 #include "engine/base/limits.h"
 #include "engine/base/random_bits.h"
 #include "engine/base/status.h"
@@ -15,15 +16,10 @@ namespace {
 
 using Ids = std::vector<TokenId>;
 
-absl::Status CheckIds(const char* field, const Ids& ids, const ServedModel& model) {
-  for (const TokenId id : ids) RETURN_IF_ERROR(ValidateTokenId(field, id, model.vocab_size));
-  return absl::OkStatus();
-}
-
 absl::Status CheckOptions(const GenerationRequest& request, const ServedModel& model) {
   RETURN_IF_ERROR(CheckSizes(request));
-  RETURN_IF_ERROR(CheckIds("stop_token_ids", request.stop_token_ids, model));
-  RETURN_IF_ERROR(CheckRange("logprobs", request.logprobs.value_or(0), 0, kMaxTopLogprobs));
+  RETURN_IF_ERROR(CheckIds("stop_token_ids", request.stop_token_ids, model.vocab_size));
+  RETURN_IF_ERROR(CheckRange("logprobs", request.logprobs, 0, kMaxTopLogprobs));
   RETURN_IF_ERROR(CheckRange("min_tokens", request.min_tokens, 0, model.max_model_len));
   if (std::holds_alternative<ChatInput>(request.prompt.input) &&
       request.max_tokens.value_or(1) < 1) {
@@ -110,7 +106,7 @@ absl::Status PrepareCompletion(const GenerationRequest& request, ValidRequest& v
     ValidPrompt& prompt = valid.prompts.emplace_back();
     auto ids = EncodePrompt(given, request.prompt, *valid.model, MostCountedTokens(*valid.model));
     ASSIGN_OR_RETURN(prompt.ids, RefusingUncounted(std::move(ids), *valid.model));
-    RETURN_IF_ERROR(CheckIds("prompt", prompt.ids, *valid.model));
+    RETURN_IF_ERROR(CheckIds("prompt", prompt.ids, valid.model->vocab_size));
   }
   return absl::OkStatus();
 }
@@ -174,7 +170,7 @@ absl::StatusOr<RenderedChat> Validator::RenderChat(PromptRequest request) const 
 
 absl::StatusOr<std::string> Validator::Detokenize(const DetokenizeRequest& request) const {
   ASSIGN_OR_RETURN(const auto model, catalog_.Find(request.model));
-  RETURN_IF_ERROR(CheckIds("tokens", request.tokens, *model));
+  RETURN_IF_ERROR(CheckIds("tokens", request.tokens, model->vocab_size));
   size_t bytes = 0;
   for (const TokenId id : request.tokens) bytes += model->text->tokenizer->TokenBytes(id).size();
   RETURN_IF_ERROR(CheckCount("tokens", bytes, "bytes of text", kMaxDetokenizedBytes));
@@ -193,7 +189,7 @@ absl::Status Validator::PrepareChat(GenerationRequest& request, ValidRequest& va
   auto encoded =
       EncodeChat(std::move(text), request.prompt, tokenizer, MostCountedTokens(*valid.model));
   ASSIGN_OR_RETURN(Ids ids, RefusingUncounted(std::move(encoded), *valid.model));
-  RETURN_IF_ERROR(CheckIds("prompt", ids, *valid.model));
+  RETURN_IF_ERROR(CheckIds("prompt", ids, valid.model->vocab_size));
   valid.answer.shape.turn_hash = StableHash(ids, chat.messages.size());
   valid.continues_prompt = chat.continue_final_message;
   valid.prompts.push_back({.ids = std::move(ids)});

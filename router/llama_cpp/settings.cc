@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "engine/base/field_checks.h"
 #include "engine/base/limits.h"
 #include "engine/base/token.h"
 #include "router/generation/request_limits.h"

@@ -34,7 +34,6 @@ constexpr FormatField kTopLevel[] = {
     {"guided_choice", FormatKind::kChoice}, {"guided_grammar", FormatKind::kGbnf},
     {"json_schema", FormatKind::kSchema},   {"grammar", FormatKind::kGbnf}};
 
-// The member `key`, or JSON's null.
 absl::StatusOr<Grammar> ReadGrammar(const Json& value, const std::string& name, FormatKind kind) {
   if (kind == FormatKind::kAnyObject) {
     if (value != true) return WrongType(name, "true or false", value);

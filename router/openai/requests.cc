@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "engine/base/field_checks.h"
 #include "router/excerpt.h"
-#include "router/generation/request_limits.h"
 #include "router/openai/answer_options.h"
 #include "router/openai/logit_bias.h"
 #include "router/openai/unsupported.h"

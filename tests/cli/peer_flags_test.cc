@@ -25,7 +25,7 @@ std::string ManualRow(const ForeignFlag& row) {
                         : row.verdict == Verdict::kNoticed ? "Notice"
                                                            : "Honoured";
   if (!row.becomes.empty()) {
-    outcome += ", as " + absl::StrReplaceAll(std::string(row.becomes), {{"=$", ""}});
+    outcome += ", as " + absl::StrReplaceAll(std::string(row.becomes), {{"=[$]", ""}, {"=$", ""}});
   }
   return Message("| ", Listed(row.names), " | ", when, " | ", outcome, " | ", row.note, " |");
 }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_split.h"
 #include "engine/base/json.h"
 #include "engine/base/status.h"
 
@@ -74,12 +73,6 @@ absl::StatusOr<std::vector<std::string>> SpeculativeConfigFlags(const std::strin
     flags.push_back(Message(found->second, "=",
                             setting.is_string() ? setting.get<std::string>() : DumpJson(setting)));
   }
-  return flags;
-}
-
-absl::StatusOr<std::vector<std::string>> ServedNameFlags(const std::string& value) {
-  std::vector<std::string> flags = absl::StrSplit(value, ',', absl::SkipEmpty());
-  for (std::string& flag : flags) flag.insert(0, "--served-model-name=");
   return flags;
 }
 
@@ -336,11 +329,7 @@ Rows LlamaCppSamplingRows() {
 
 Rows LlamaServerRows() {
   return {
-      {.names = "-a --alias",
-       .takes = kValue,
-       .verdict = Verdict::kHonoured,
-       .note = "As --served-model-name, with commas between the names.",
-       .expand = ServedNameFlags},
+      Alias("-a --alias", kValue, "--served-model-name=[$]", "Names are separated by commas."),
       Alias("--ssl-key-file", kValue, "--ssl-keyfile=$"),
       Alias("--ssl-cert-file", kValue, "--ssl-certfile=$"),
       Alias("--no-cache-prompt", kNothing, "--no-enable-prefix-caching"),
